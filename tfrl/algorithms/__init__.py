@@ -1,0 +1,1 @@
+"""The two families of algorithms, and one short file for each member."""

@@ -1,0 +1,64 @@
+"""What the two families have in common: a critic, its scale, and an optimizer for each network."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfrl.config.base import Metrics
+from tfrl.config.errors import UsageError
+from tfrl.learning.compiler import explained
+from tfrl.learning.optimizers import make_optimizer
+from tfrl.models.popart import PopArt
+from tfrl.trainer import Trainer
+
+
+class ActorCritic(Trainer):
+    """The hooks of both families. All three are compiled."""
+
+    #: What the two losses train. `build` can add to these lists.
+    policy_variables: list[Any]
+    critic_variables: list[Any]
+
+    def process_batch(self, batch: Any) -> Any:
+        """Change rewards or other data, before `reward_scale` applies and returns or targets are computed."""
+        return batch
+
+    def policy_loss(self, batch: Any) -> tuple[tf.Tensor, Metrics]:
+        """The policy's loss on a minibatch, and metrics to log."""
+        raise NotImplementedError(
+            f"{type(self).__name__} must define policy_loss(batch). See docs/extending.md."
+        )
+
+    def critic_loss(self, batch: Any) -> tuple[tf.Tensor, Metrics]:
+        """The critic's loss on a minibatch, and metrics to log."""
+        raise NotImplementedError
+
+    def _assemble_learning(self, policy_variables: Iterable[Any], critic_variables: Iterable[Any]) -> None:
+        config = self.config
+        self.popart = PopArt(config.popart, config.popart_rate, config.popart_clip)
+        self.policy_variables, self.critic_variables = list(policy_variables), list(critic_variables)
+        self.policy_optimizer = self.make_optimizer()
+        kind = config.optimizer if config.critic_optimizer is None else config.critic_optimizer
+        rate = config.learning_rate if config.critic_learning_rate is None else config.critic_learning_rate
+        self.critic_optimizer: keras.Optimizer = make_optimizer(kind, rate, copy=kind is config.optimizer)
+
+    def _processed(self, batch: Any) -> Any:
+        with explained("process_batch"):
+            result = self.process_batch(batch._replace(extras={}))
+        if not isinstance(result, type(batch)):
+            raise UsageError(
+                "process_batch must return the batch, as in `return batch._replace(rewards=...)`."
+            )
+        if result.rewards.shape != batch.rewards.shape:
+            raise UsageError(
+                f"process_batch changed the rewards' shape from {batch.rewards.shape} to {result.rewards.shape}."
+            )
+        return result._replace(rewards=tf.cast(result.rewards, tf.float32) * self.config.reward_scale)
+
+    def _row_metrics(self) -> Metrics:
+        _, mean, std = self.popart.moments.numpy()
+        return super()._row_metrics() | (
+            {"popart_mean": mean, "popart_std": std} if self.config.popart else {}
+        )

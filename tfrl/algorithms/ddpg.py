@@ -1,0 +1,32 @@
+import tensorflow as tf
+
+from tfrl import ops
+from tfrl.algorithms.off_policy import OffPolicyTrainer
+from tfrl.config.base import Metrics
+from tfrl.config.off_policy import DDPGConfig
+from tfrl.experience.batches import Transitions
+
+
+class DDPG(OffPolicyTrainer):
+    """Deep deterministic policy gradient (Lillicrap et al., 2016)."""
+
+    Config = DDPGConfig
+
+    def critic_target(self, batch: Transitions) -> tf.Tensor:
+        """r + γ Q′(s′, μ′(s′)), with the least Q′ where there are several."""
+        values = self.q_values(batch.next_observations, self.target_actions(batch), target=True)
+        return ops.td_target(batch.rewards, batch.terminated, tf.reduce_min(values, 0), self.config.gamma)
+
+    def target_actions(self, batch: Transitions) -> tf.Tensor:
+        """μ′(s′)."""
+        head = self.policy.head
+        return head.finish(head.propose(self.target_policy(batch.next_observations)), batch.next_action_masks)
+
+    def policy_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
+        """−Q(s, μ(s)) of the first critic, on PopArt's scale, and the penalty before the tanh."""
+        outputs = self.policy(batch.observations, training=True)
+        values = self.critic(batch.observations, self.policy.head.differentiable(outputs, batch))
+        loss = -batch.mean(values)
+        if self.config.preactivation_penalty:
+            loss += self.config.preactivation_penalty * batch.mean(tf.square(outputs))
+        return loss, {}

@@ -1,0 +1,72 @@
+import tensorflow as tf
+
+from tfrl import ops
+from tfrl.algorithms.on_policy import OnPolicyTrainer
+from tfrl.config.base import Metrics
+from tfrl.config.errors import UsageError
+from tfrl.config.on_policy import NPGConfig
+from tfrl.experience.batches import Rollout
+from tfrl.experience.minibatches import Plan
+
+
+class NPG(OnPolicyTrainer):
+    """The natural policy gradient (Kakade, 2001), with its step sized by a KL."""
+
+    Config = NPGConfig
+
+    def build(self) -> None:
+        if {id(variable) for variable in self.policy_variables} & {
+            id(variable) for variable in self.critic_variables
+        }:
+            raise UsageError(
+                "Your policy and critic share weights, so the critic's update would move the policy out of its "
+                "trust region. Give each its own layers, or use PPO."
+            )
+
+    def policy_loss(self, batch: Rollout) -> tuple[tf.Tensor, Metrics]:
+        """The surrogate −mean(π/π_old · A), less the entropy bonus."""
+        policy = self.distribution(batch)
+        loss = -batch.mean(tf.exp(policy.log_prob(batch.actions) - batch.log_probs) * batch.advantages)
+        if self.config.ent_coef:
+            loss -= self.config.ent_coef * batch.mean(policy.entropy())
+        return loss, {}
+
+    def update_policy(self, batch: Rollout, plan: Plan) -> None:
+        """Solve (F + damping · I) x = −g, and step along x as far as the trust region allows."""
+        config = self.config
+        _, gradient = self.gradient(lambda: self.policy_loss(batch), self.policy_variables, "policy_loss")
+        direction, curvature = ops.conjugate_gradient(
+            lambda vector: self.fisher_product(batch, vector) + config.cg_damping * vector,
+            -gradient,
+            config.cg_iters,
+        )
+        start, step = (
+            ops.flatten(self.policy_variables),
+            ops.full_step(direction, curvature, config.target_kl),
+        )
+        step *= self.step_fraction(batch, start, step)
+        self.move_policy(start + step)
+        self.record({"policy_grad_norm": tf.norm(gradient), "step_norm": tf.norm(step)})
+
+    def step_fraction(self, batch: Rollout, start: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        """How much of the full step to take."""
+        return tf.constant(1.0)
+
+    def fisher_product(self, batch: Rollout, vector: tf.Tensor) -> tf.Tensor:
+        """F v, where the Fisher matrix F is the Hessian of the KL at the policy that acted."""
+        variables = self.policy_variables
+
+        def product() -> tf.Tensor:
+            with tf.GradientTape() as outer:
+                with tf.GradientTape() as inner:
+                    kl = self.kl(batch)
+                slope = tf.reduce_sum(ops.flat_gradient(inner, kl, variables) * vector)
+            return ops.flat_gradient(outer, slope, variables)
+
+        return self.over_ranks(product)
+
+    def move_policy(self, weights: tf.Tensor) -> None:
+        for variable, value in zip(
+            self.policy_variables, ops.unflatten(weights, self.policy_variables), strict=True
+        ):
+            variable.assign(value)

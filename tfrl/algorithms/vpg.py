@@ -1,0 +1,18 @@
+import tensorflow as tf
+
+from tfrl.algorithms.on_policy import OnPolicyTrainer
+from tfrl.config.base import Metrics
+from tfrl.config.on_policy import VPGConfig
+from tfrl.experience.batches import Rollout
+
+
+class VPG(OnPolicyTrainer):
+    """The vanilla policy gradient: one gradient step for each rollout."""
+
+    Config = VPGConfig
+
+    def policy_loss(self, batch: Rollout) -> tuple[tf.Tensor, Metrics]:
+        """−mean(log π · A), less the entropy bonus."""
+        policy = self.distribution(batch)
+        gain = batch.mean(policy.log_prob(batch.actions) * batch.advantages)
+        return -gain - self.config.ent_coef * batch.mean(policy.entropy()), {}

@@ -1,0 +1,1 @@
+"""What the commands share: flags, config files, and how they start and end."""

@@ -1,0 +1,86 @@
+"""How a command starts TensorFlow quietly, and how it ends."""
+
+import argparse
+import atexit
+import gc
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tfrl import backend
+from tfrl.config.errors import NumericalError, UsageError, suggestion
+from tfrl.distributed.communicator import world
+from tfrl.distributed.launch import launched_rank, launched_size
+from tfrl.messages import native_stderr_muted
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a mistake in one line, with the nearest flag."""
+
+    def __init__(self, command: str, description: str | None, **options: Any) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(
+            f"python -m tfrl.{command}",
+            description=description,
+            formatter_class=formatter,
+            allow_abbrev=False,
+            **options,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See {self.prog} --help.")
+
+    def parse_all(self, arguments: list[str]) -> argparse.Namespace:
+        options, extra = self.parse_known_args(arguments)
+        if extra:
+            raise self.unknown(extra[0].partition("=")[0])
+        return options
+
+    def unknown(self, word: str) -> UsageError:
+        if not word.startswith("-"):
+            return UsageError(f"{word!r} belongs to no flag. See {self.prog} --help.")
+        return UsageError(f"There is no flag {word}.{suggestion(word, self._option_string_actions)}")
+
+
+def start_tensorflow() -> None:
+    """Import TensorFlow without its start-up notices."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    world()
+    with native_stderr_muted(), warnings.catch_warnings():
+        backend.start()
+    gc.freeze()
+
+
+def run_command(main: Callable[[list[str]], None]) -> NoReturn:
+    """Run a command. A user's mistake ends it with status 2 and no traceback."""
+    status = 0
+    try:
+        main(sys.argv[1:])
+    except UsageError as error:
+        _fail(f"error: {error}", 2)
+    except NumericalError as error:
+        _fail(f"error: {error}", 1)
+    except KeyboardInterrupt:
+        status = 130
+    if launched_size() > 1 or status:
+        sys.exit(status)
+    # Taking TensorFlow apart object by object would add most of a second.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    if launched_size() > 1 and world.cache_info().currsize:
+        world().abort(message, status, shared=True)  # type: ignore[attr-defined]
+    if launched_rank() == 0:
+        print(message, file=sys.stderr)
+    else:
+        time.sleep(1)  # a launcher ends all ranks when one fails, and rank 0 has yet to say why
+    sys.exit(status)

@@ -1,0 +1,45 @@
+"""Training several seeds, each in a process and a subfolder of its own."""
+
+import concurrent.futures
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def train_seeds(arguments: list[str], seeds: list[int], run_dir: Path, workers: int) -> int:
+    """Run the train command for each seed, as many at once as there are cores for. Returns the worst status."""
+    children: list[subprocess.Popen[str]] = []
+    signals: list[int] = []
+
+    def train(seed: int) -> int:
+        if signals:
+            return 128 + signals[0]
+        command = [
+            sys.executable,
+            "-m",
+            "tfrl.train",
+            *arguments,
+            "--seed",
+            str(seed),
+            "--run-dir",
+            str(run_dir / f"seed-{seed}"),
+        ]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+            children.append(child)
+            for line in child.stdout or ():
+                print(f"seed {seed}: {line}", end="", flush=True)
+        return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+    def pass_on(number: int, _: Any) -> None:
+        signals.append(number)
+        for child in children:
+            child.send_signal(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, pass_on)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with concurrent.futures.ThreadPoolExecutor(max(1, cores // workers)) as pool:
+        return max(pool.map(train, seeds))

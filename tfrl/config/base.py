@@ -1,0 +1,146 @@
+"""The settings that every trainer has."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from tfrl.config.errors import UsageError
+from tfrl.config.fields import Needs, setting, settings_of
+
+OPTIMIZERS = ("adam", "adamw", "adamax", "adagrad", "lion", "nadam", "rmsprop", "sgd")
+Activation = Literal["tanh", "relu", "elu", "gelu", "selu", "silu", "leaky_relu", "sigmoid"]
+Metrics = dict[str, Any]
+
+BUILT_IN_NETWORK = Needs(
+    "a network that tfrl builds, and policy and critic are both yours",
+    lambda config: config.policy is None or config.critic is None,
+)
+NAMED_OPTIMIZER = Needs(
+    "an optimizer given by name, since a Keras optimizer brings its own rate",
+    lambda config: isinstance(config.optimizer, str),
+)
+#: Settings that do not change what is learned, so they may differ when a run is resumed.
+REPORTING = frozenset(
+    "run_dir verbose log_every log_info eval_every eval_episodes checkpoint_every keep_checkpoints "
+    "keep_episodes run_eagerly jit_compile total_steps".split()
+)
+
+
+@dataclass(frozen=True)
+class Config:
+    """Settings of every trainer."""
+
+    #: The task that is used when none is given.
+    quick_task: ClassVar[str] = "CartPole-v1"
+
+    env: Any = setting(None, "A Gymnasium id, module:Id, or module:function that makes an environment.")
+    env_kwargs: dict[str, Any] = setting({}, "Keyword arguments of the environment, as JSON.")
+    wrappers: tuple[Any, ...] = setting((), "Wrappers, each a module:callable, applied in order.")
+    max_episode_steps: int | None = setting(None, "A time limit in place of the environment's own.", low=1)
+    keep_time_limit: bool = setting(
+        False,
+        "Keep the environment's own time limit where it is below max_episode_steps.",
+        needs=Needs("max_episode_steps", lambda config: config.max_episode_steps),
+    )
+    action_masks: bool = setting(False, "Obey info['action_mask'] or env.action_masks().")
+    action_low: tuple[float, ...] | None = setting(
+        None, "Narrower lower bounds of a Box action: one, or one each."
+    )
+    action_high: tuple[float, ...] | None = setting(None, "Narrower upper bounds of a Box action.")
+
+    total_steps: int = setting(100_000, "The budget of environment steps.", low=1)
+    seed: int = setting(0, "The root of every random stream.", low=0)
+    num_envs: int = setting(8, "Copies of the environment, over all workers.", low=1)
+    gamma: float = setting(0.99, "The discount factor.", low=0, high=1)
+    reward_scale: float = setting(1.0, "Multiplies rewards for learning. Logged returns stay raw.", above=0)
+
+    policy: Any = setting(None, "Your own complete policy: a Keras model, or module:name.")
+    critic: Any = setting(None, "Your own complete critic: a Keras model, or module:name.")
+    encoder: Any = setting(
+        None,
+        "Your own map from observations to features: a Keras model, or module:name.",
+        needs=BUILT_IN_NETWORK,
+    )
+    hidden_sizes: tuple[int, ...] = setting(
+        (64, 64), "Widths of the hidden layers.", low=1, needs=BUILT_IN_NETWORK
+    )
+    activation: Activation = setting("tanh", "Activation of the hidden layers.", needs=BUILT_IN_NETWORK)
+    layer_norm: bool = setting(False, "Put LayerNorm before each hidden activation.", needs=BUILT_IN_NETWORK)
+    image_model: Literal["nature", "small"] = setting(
+        "nature", "The convolutions for images: those of DQN, or two of 16 filters.", needs=BUILT_IN_NETWORK
+    )
+    image_size: tuple[int, int] | None = setting(None, "Resize images to this height and width.", low=1)
+    normalize_observations: bool = setting(True, "Standardise vector observations by running statistics.")
+    observation_clip: float = setting(
+        10.0,
+        "Clip standardised observations to this size.",
+        above=0,
+        needs=Needs("normalize_observations", lambda config: config.normalize_observations),
+    )
+
+    optimizer: Any = setting("adam", "A name, or a Keras optimizer.", names=OPTIMIZERS)
+    learning_rate: float = setting(1e-3, "The optimizer's step size.", low=0, needs=NAMED_OPTIMIZER)
+    lr_schedule: Literal["constant", "linear", "cosine"] = setting(
+        "constant", "How learning rates fall to 0 over total_steps."
+    )
+    max_grad_norm: float | None = setting(None, "Clip gradients to this norm.", above=0)
+    clip_per_variable: bool = setting(
+        False,
+        "Clip each variable's gradient on its own.",
+        needs=Needs("max_grad_norm", lambda config: config.max_grad_norm),
+    )
+    run_eagerly: bool = setting(False, "Run hooks as plain Python, for debugging.")
+    jit_compile: bool | None = setting(
+        None, "Compile updates with XLA. Unset: unless a CPU runs convolutions."
+    )
+
+    run_dir: str | None = setting(None, "The run folder. Unset: the command makes one under runs/.")
+    verbose: int = setting(1, "0 is silent, 1 shows progress, 2 shows every logged figure.", low=0, high=2)
+    log_every: int = setting(0, "Steps between logged rows; 0 logs every iteration.", low=0)
+    log_info: tuple[str, ...] = setting((), "Numeric keys of info whose means are logged.")
+    eval_every: int | None = setting(
+        None, "Steps between evaluations; 0 is never. Unset: a tenth of total_steps, at least 5,000.", low=0
+    )
+    eval_episodes: int = setting(10, "Episodes in each evaluation.", low=1)
+    checkpoint_every: int | None = setting(
+        None, "Steps between checkpoints; 0 saves only on stopping. Unset: every three minutes.", low=0
+    )
+    keep_checkpoints: int = setting(2, "How many of the newest checkpoints to keep.", low=1)
+
+    def __post_init__(self) -> None:
+        for name, field in settings_of(type(self)).items():
+            object.__setattr__(self, name, field.read(getattr(self, name)))
+        self.check()
+
+    def check(self) -> None:
+        """Raise `UsageError` if settings contradict each other."""
+        if not isinstance(self.env, str | None) and not callable(self.env) and self.env_kwargs:
+            raise UsageError(
+                "env_kwargs cannot reach an environment that is already made. Pass an id or a function."
+            )
+
+
+POPART = Needs("popart", lambda config: config.popart)
+
+
+@dataclass(frozen=True)
+class CriticConfig(Config):
+    """Settings of the trainers that learn a critic."""
+
+    critic_optimizer: Any = setting(None, "The critic's optimizer. Unset: as optimizer.", names=OPTIMIZERS)
+    critic_learning_rate: float | None = setting(
+        None,
+        "The critic's step size. Unset: as learning_rate.",
+        low=0,
+        needs=Needs(
+            NAMED_OPTIMIZER.words, lambda config: isinstance(config.critic_optimizer or config.optimizer, str)
+        ),
+    )
+    popart: bool = setting(False, "Learn values on a normalised scale, with outputs preserved as it moves.")
+    popart_rate: float = setting(
+        0.1,
+        "Weight of each new batch in PopArt's statistics; 0 weighs all alike.",
+        low=0,
+        high=1,
+        needs=POPART,
+    )
+    popart_clip: float | None = setting(None, "Clip normalised values to this size.", above=0, needs=POPART)

@@ -1,0 +1,93 @@
+"""Code by name: finding `module:name`, and recording settings as JSON."""
+
+import functools
+import importlib
+import json
+import sys
+from typing import Any
+
+from tfrl.config.base import REPORTING, Config
+from tfrl.config.errors import UsageError, suggestion
+from tfrl.config.resolve import values_of
+
+UNIMPORTABLE = "unimportable"
+
+
+def find(reference: Any, purpose: str) -> Any:
+    """The object that `module:name` refers to. Anything but a string is returned as it is."""
+    if not isinstance(reference, str):
+        return reference
+    module_name, _, path = reference.partition(":")
+    if not module_name or not path:
+        raise UsageError(f"{purpose} must look like module:name, not {reference!r}.")
+    found = import_module(module_name, purpose)
+    for name in path.split("."):
+        if not hasattr(found, name):
+            public = [option for option in dir(found) if not option.startswith("_")]
+            raise UsageError(f"{purpose}: {module_name} has no {path}.{suggestion(name, public)}")
+        found = getattr(found, name)
+    return found
+
+
+def import_module(name: str, purpose: str) -> Any:
+    """Import a module that the user named. An error inside it keeps its traceback."""
+    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
+        raise UsageError(f"{purpose}: {name!r} is not a module name. For folder/file.py, write folder.file.")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise UsageError(
+            f"{purpose}: there is no module {name}. Install it, or run from the folder that holds it."
+        ) from None
+
+
+def name_of(code: Any) -> str | dict[str, str]:
+    """`module:name` if that finds `code` again, and otherwise a marker that says what it was."""
+    module, path = getattr(code, "__module__", ""), getattr(code, "__qualname__", "")
+    found = functools.reduce(
+        lambda owner, name: getattr(owner, name, None), path.split("."), sys.modules.get(module)
+    )
+    return f"{module}:{path}" if found is code else {UNIMPORTABLE: path or type(code).__qualname__}
+
+
+def record(config: Config) -> dict[str, Any]:
+    """Every setting as JSON data."""
+    return {name: recorded(value) for name, value in values_of(config).items()}
+
+
+def recorded(value: Any) -> Any:
+    """One setting as JSON data."""
+    if isinstance(value, tuple | list):
+        return [recorded(item) for item in value]
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "apply_gradients") and hasattr(value, "get_config"):
+        value = sys.modules["keras"].optimizers.serialize(value)
+        value["config"].pop("name")
+    try:
+        return json.loads(json.dumps(value))
+    except TypeError:
+        return name_of(value)
+
+
+def is_unimportable(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(is_unimportable, value))
+    return isinstance(value, dict) and value.keys() == {UNIMPORTABLE}
+
+
+def check_agreement(stored: dict[str, Any], asked: dict[str, Any], place: object) -> None:
+    """Refuse recorded settings that would change what a stored run learns."""
+    differences = [
+        f"{name} is {json.dumps(stored[name])} there and {json.dumps(value)} here"
+        for name, value in asked.items()
+        if name in stored and name not in REPORTING and value != stored[name]
+        and not is_unimportable(value) and not is_unimportable(stored[name])
+    ]  # fmt: skip
+    if differences:
+        raise UsageError(
+            f"These settings contradict the run in {place}: {'; '.join(differences)}. "
+            "Use the stored values, or start a new run in another folder."
+        )

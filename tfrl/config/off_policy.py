@@ -1,0 +1,181 @@
+"""Settings of the off-policy algorithms."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from tfrl.config.base import BUILT_IN_NETWORK, Activation, CriticConfig
+from tfrl.config.errors import UsageError
+from tfrl.config.fields import Needs, setting
+
+HER = Needs("her", lambda config: config.her)
+
+
+def _unused(reason: str) -> Needs:
+    return Needs(f"another algorithm: {reason}", lambda config: False)
+
+
+@dataclass(frozen=True)
+class OffPolicyConfig(CriticConfig):
+    """Settings of DDPG, CDQ, TD3, SAC and DQN."""
+
+    quick_task: ClassVar[str] = "Pendulum-v1"
+    #: Updates per collected step while `gradient_steps` is unset.
+    updates_per_step: ClassVar[float] = 1.0
+
+    total_steps: int = 30_000
+    num_envs: int = 1
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    activation: Activation = "relu"
+    observation_clip: float = 5.0
+    popart_rate: float = 1e-3
+    log_every: int = 1000
+
+    buffer_size: int = setting(1_000_000, "Observations that the replay holds, over all workers.", low=2)
+    replay_buffer: Any = setting(None, "Your own replay: a class like tfrl.ReplayBuffer, or an instance.")
+    learning_starts: int = setting(1000, "Steps of uniform actions before the first update.", low=0)
+    train_freq: int = setting(50, "Steps of each environment in a round.", low=1)
+    gradient_steps: int | None = setting(
+        None, "Updates in a round. Unset: one per collected step (dqn: one per four).", low=1
+    )
+    batch_size: int = setting(256, "Transitions in a minibatch, over all workers.", low=1)
+    tau: float = setting(0.005, "How far targets move toward their networks.", above=0, high=1)
+    target_update: Literal["step", "round"] = setting(
+        "step", "Move targets with each policy update, or once a round."
+    )
+    policy_delay: int = setting(1, "Critic updates for each update of the policy and the targets.", low=1)
+    clip_targets: bool = setting(False, "Clip targets to the returns that the rewards seen so far allow.")
+    target_range: tuple[float, float] | None = setting(None, "Clip targets to this range of scaled returns.")
+    policy_l2: float = setting(0.0, "Weight of the L2 penalty on the policy's hidden kernels.", low=0)
+    critic_l2: float = setting(0.0, "Weight of the L2 penalty on the critic's hidden kernels.", low=0)
+    action_layer: int = setting(
+        0,
+        "Hidden layers of the critic before the action joins.",
+        low=0,
+        needs=Needs("the built-in critic", lambda c: c.critic is None),
+    )
+    output_init: float | None = setting(
+        None, "Start output weights uniform within this size.", above=0, needs=BUILT_IN_NETWORK
+    )
+
+    action_noise: Any = setting(
+        "gaussian", "Noise added to actions, or your own tfrl.ActionNoise.", names=("gaussian", "ou", "none")
+    )
+    action_noise_scale: float = setting(
+        0.1,
+        "The noise's sigma, where actions span -1 to 1.",
+        low=0,
+        needs=Needs("action_noise=gaussian or ou", lambda config: config.action_noise in ("gaussian", "ou")),
+    )
+    epsilon: float = setting(0.0, "The chance of a uniform action.", low=0, high=1)
+    final_epsilon: float | None = setting(None, "Move epsilon linearly to this value.", low=0, high=1)
+    epsilon_fraction: float = setting(
+        0.2,
+        "The share of total_steps over which epsilon moves.",
+        above=0,
+        high=1,
+        needs=Needs("final_epsilon", lambda config: config.final_epsilon is not None),
+    )
+    param_noise: float | None = setting(
+        None, "Perturb the policy's weights, enough to move actions this far.", above=0
+    )
+
+    her: bool = setting(False, "Hindsight experience replay.")
+    her_k: int = setting(4, "Relabelled transitions for each real one.", low=1, needs=HER)
+    her_strategy: Literal["future", "final", "episode"] = setting(
+        "future", "Where new goals come from.", needs=HER
+    )
+    sync: Literal["gradients", "experience"] = setting(
+        "gradients", "What workers share: gradients, or experience with one learner."
+    )
+
+    @property
+    def updates_per_round(self) -> int:
+        return self.gradient_steps or max(1, round(self.train_freq * self.num_envs * self.updates_per_step))
+
+    def epsilon_at(self, progress: float) -> float:
+        """The chance of a uniform action once `progress` of the budget is spent."""
+        if self.final_epsilon is None:
+            return self.epsilon
+        return self.epsilon + (self.final_epsilon - self.epsilon) * min(1.0, progress / self.epsilon_fraction)
+
+    def check(self) -> None:
+        super().check()
+        if self.clip_targets and self.gamma == 1:
+            raise UsageError("clip_targets has no bound at gamma=1. Give target_range instead.")
+        if self.target_range and self.target_range[0] >= self.target_range[1]:
+            raise UsageError(f"target_range must be a low and then a high, not {self.target_range}.")
+        if self.critic is None and self.action_layer > max(len(self.hidden_sizes) - 1, 0):
+            raise UsageError(
+                "action_layer must leave a hidden layer after the action joins. Lower it, or add a layer."
+            )
+
+
+@dataclass(frozen=True)
+class DDPGConfig(OffPolicyConfig):
+    """Settings of DDPG."""
+
+    preactivation_penalty: float = setting(
+        0.0, "Weight of the policy's squared output before its tanh.", low=0
+    )
+    invert_gradients: bool = setting(False, "Bound actions by scaling their gradients, with no tanh.")
+    skill_temperature: float = setting(1.0, "Temperature of the Gumbel-softmax over skills.", above=0)
+    final_skill_temperature: float | None = setting(
+        None, "Move that temperature linearly to this value.", above=0
+    )
+
+
+@dataclass(frozen=True)
+class CDQConfig(DDPGConfig):
+    """Settings of CDQ."""
+
+
+@dataclass(frozen=True)
+class TD3Config(CDQConfig):
+    """Settings of TD3."""
+
+    policy_delay: int = 2
+    target_noise: float = setting(0.2, "Sigma of the noise on the target's action.", low=0)
+    target_noise_clip: float = setting(0.5, "Clip that noise to this size.", low=0)
+
+
+@dataclass(frozen=True)
+class SACConfig(OffPolicyConfig):
+    """Settings of SAC."""
+
+    action_noise: Any = "none"
+    clip_targets: bool = setting(
+        False, needs=_unused("rewards do not bound SAC's targets, so give target_range")
+    )
+    initial_temperature: float = setting(0.2, "The entropy weight at the start.", above=0)
+    target_entropy: float | None = setting(
+        None, "The entropy to hold. Unset: minus the number of action values."
+    )
+
+
+_NO_POLICY = _unused("DQN's only network is its critic")
+
+
+@dataclass(frozen=True)
+class DQNConfig(OffPolicyConfig):
+    """Settings of DQN."""
+
+    quick_task: ClassVar[str] = "CartPole-v1"
+    updates_per_step: ClassVar[float] = 0.25
+
+    total_steps: int = 300_000
+    train_freq: int = 64
+    batch_size: int = 128
+    lr_schedule: Literal["constant", "linear", "cosine"] = "linear"
+    tau: float = 0.01
+    max_grad_norm: float | None = 10.0
+    epsilon: float = 1.0
+    final_epsilon: float | None = 0.05
+    duelling: bool = setting(
+        False,
+        "Split Q into a value and advantages.",
+        needs=Needs("the built-in critic", lambda c: c.critic is None),
+    )
+    policy: Any = setting(None, needs=_NO_POLICY)
+    policy_l2: float = setting(0.0, needs=_NO_POLICY)
+    action_layer: int = setting(0, needs=_unused("DQN's critic takes no action"))
+    action_noise: Any = setting("none", needs=_unused("DQN's actions are discrete, so use epsilon"))

@@ -1,0 +1,169 @@
+"""Settings of the on-policy algorithms."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tfrl.config.base import CriticConfig
+from tfrl.config.errors import UsageError
+from tfrl.config.fields import Needs, setting
+
+MEMORY = Needs("sequence_model", lambda config: config.sequence_model is not None)
+TRIALS = Needs("episodes_per_trial", lambda config: config.episodes_per_trial)
+CRITIC = Needs("baseline=network", lambda config: config.baseline == "network")
+SEPARATE_CRITIC = Needs(
+    "a critic network of its own (baseline=network, and no share_network)",
+    lambda config: config.baseline == "network" and not config.share_network,
+)
+
+
+@dataclass(frozen=True)
+class OnPolicyConfig(CriticConfig):
+    """Settings of VPG, NPG, TRPO and PPO."""
+
+    rollout_steps: int = setting(256, "Steps of each environment in an iteration.", low=1)
+    whole_episodes: bool | None = setting(
+        None, "Run on past rollout_steps until each episode ends. Unset: with trials or SNAIL."
+    )
+    keep_episodes: bool = setting(False, "Save every rollout under episodes/ in the run folder.")
+    batch_size: int = setting(256, "Steps in a minibatch, over all workers; 0 is the whole rollout.", low=0)
+    gae_lambda: float = setting(0.95, "The lambda of generalised advantage estimation.", low=0, high=1)
+    value_target: Literal["gae", "reward_to_go"] = setting(
+        "gae", "What the baseline learns: advantage plus value, or the discounted rewards."
+    )
+    baseline: Any = setting(
+        "network", "What estimates values, or your own object.", names=("network", "linear", "zero")
+    )
+    normalize_advantage: bool = setting(True, "Standardise advantages over the rollout.")
+    positive_advantage: bool = setting(False, "Subtract the least advantage from all.")
+    ent_coef: float = setting(0.0, "Weight of the entropy bonus.", low=0)
+    initial_log_std: float = setting(-0.5, "The starting log standard deviation of Gaussian actions.")
+    critic_epochs: int = setting(10, "Passes of the critic over each rollout.", low=0, needs=SEPARATE_CRITIC)
+    critic_optimizer: Any = setting(None, needs=SEPARATE_CRITIC)
+    critic_learning_rate: float | None = setting(
+        None,
+        needs=Needs(
+            f"{SEPARATE_CRITIC.words} and an optimizer given by name",
+            lambda config: (
+                SEPARATE_CRITIC.holds(config) and isinstance(config.critic_optimizer or config.optimizer, str)
+            ),
+        ),
+    )
+    share_network: bool = setting(False, "One network under both policy and critic, with one joint loss.")
+    vf_coef: float = setting(
+        0.5,
+        "Weight of the critic in the joint loss.",
+        low=0,
+        needs=Needs("share_network", lambda c: c.share_network),
+    )
+    popart: bool = setting(True, needs=CRITIC)
+    critic: Any = setting(None, needs=CRITIC)
+
+    sequence_model: Any = setting(None, "The memory, or your own Keras cell.", names=("gru", "lstm", "snail"))
+    sequence_units: int = setting(
+        64,
+        "Units of the GRU or LSTM. SNAIL's filters and keys are a quarter of this.",
+        low=1,
+        needs=Needs(
+            "sequence_model=gru, lstm or snail", lambda c: c.sequence_model in ("gru", "lstm", "snail")
+        ),
+    )
+    encoder_sizes: tuple[int, ...] = setting(
+        (), "Widths of dense layers before the memory.", low=1, needs=MEMORY
+    )
+    episodes_per_trial: int | None = setting(
+        None, "Train on trials of this many episodes of one task.", low=1
+    )
+    repeat_trial_seed: bool = setting(
+        True, "Without sample_tasks, make a task by repeating one seed through the trial.", needs=TRIALS
+    )
+    action_embedding: Any = setting(
+        None, "Embed the previous action: a size to learn, or a fixed matrix. Unset: one-hot.", needs=TRIALS
+    )
+
+    @property
+    def finishes_episodes(self) -> bool:
+        """`whole_episodes`, with its unset value decided."""
+        if self.whole_episodes is None:
+            return bool(self.episodes_per_trial) or self.sequence_model == "snail"
+        return self.whole_episodes
+
+    def check(self) -> None:
+        super().check()
+        if self.episodes_per_trial and self.sequence_model is None:
+            raise UsageError(
+                "episodes_per_trial needs a policy with memory. Set sequence_model to gru, lstm or snail."
+            )
+        if self.sequence_model == "snail" and not self.finishes_episodes:
+            raise UsageError("SNAIL learns from whole episodes. Leave whole_episodes unset, or turn it on.")
+        if self.policy is not None and self.sequence_model is not None:
+            raise UsageError(
+                "Your own policy is complete, so it cannot get a sequence_model. Pass it as encoder."
+            )
+        if self.share_network and (self.policy is not None or self.critic is not None):
+            raise UsageError(
+                "share_network cannot join your own policy or critic. Pass the shared part as encoder."
+            )
+        if self.share_network and self.baseline != "network":
+            raise UsageError("share_network needs a critic to share with. Set baseline to network.")
+
+
+@dataclass(frozen=True)
+class VPGConfig(OnPolicyConfig):
+    """Settings of VPG."""
+
+    total_steps: int = 300_000
+    learning_rate: float = 5e-3
+    batch_size: int = setting(
+        256, "Steps in a minibatch of the critic; 0 is the whole rollout.", needs=SEPARATE_CRITIC
+    )
+
+
+@dataclass(frozen=True)
+class PPOConfig(OnPolicyConfig):
+    """Settings of PPO."""
+
+    learning_rate: float = 5e-4
+    max_grad_norm: float | None = 0.5
+    update_epochs: int = setting(10, "Passes of the policy over each rollout.", low=1)
+    clip_range: float = setting(0.2, "How far the probability ratio may move from 1.", above=0)
+    target_kl: float | None = setting(None, "Stop the policy's passes at 1.5 times this KL.", above=0)
+
+
+@dataclass(frozen=True)
+class NPGConfig(OnPolicyConfig):
+    """Settings of NPG."""
+
+    target_kl: float = setting(0.01, "The trust region: the KL of one step.", above=0)
+    cg_iters: int = setting(15, "Iterations of conjugate gradient.", low=1)
+    cg_damping: float = setting(0.1, "Added to the Fisher matrix's diagonal.", low=0)
+    # The policy takes no optimizer steps, so these settings reach only the critic.
+    learning_rate: float = setting(
+        1e-3,
+        "The critic's step size.",
+        needs=Needs(
+            "a critic network with an optimizer given by name and no critic_learning_rate; target_kl sizes the policy's step",
+            lambda c: CRITIC.holds(c) and c.critic_learning_rate is None and isinstance(c.optimizer, str),
+        ),
+    )
+    optimizer: Any = setting("adam", needs=CRITIC)
+    lr_schedule: Literal["constant", "linear", "cosine"] = setting("constant", needs=CRITIC)
+    max_grad_norm: float | None = setting(None, needs=CRITIC)
+    batch_size: int = setting(
+        256, "Steps in a minibatch of the critic; 0 is the whole rollout.", needs=CRITIC
+    )
+
+    def check(self) -> None:
+        super().check()
+        if self.share_network:
+            raise UsageError(
+                "With share_network the critic's update would move the policy out of its trust region. "
+                "Turn it off, or use ppo."
+            )
+
+
+@dataclass(frozen=True)
+class TRPOConfig(NPGConfig):
+    """Settings of TRPO."""
+
+    backtrack_iters: int = setting(10, "Step sizes that the line search tries.", low=1)
+    backtrack_coeff: float = setting(0.8, "Ratio of each step size to the one before.", above=0, high=1)

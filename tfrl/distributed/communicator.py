@@ -1,0 +1,73 @@
+"""What ranks do together. One process is a communicator of size 1, which needs no MPI."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from tfrl.config.errors import UsageError
+from tfrl.distributed.launch import launched_size
+
+T = TypeVar("T")
+
+
+class Communicator:
+    """A single process. Every rank must make the same calls in the same order."""
+
+    rank = local_rank = 0
+    size = local_size = 1
+    #: This rank's share of its machine's cores, where it has to share them.
+    threads = 0
+
+    def sum(self, values: T) -> T:
+        """The sum over ranks of an array or a tensor, also inside a `tf.function` without XLA."""
+        return values
+
+    def max(self, values: T) -> T:
+        return values
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value on rank 0, and an empty list elsewhere."""
+        return [value]
+
+    def scatter(self, values: Sequence[T]) -> T:
+        """This rank's entry of rank 0's `values`."""
+        return values[0]
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's value."""
+        return value
+
+    def mean(self, values: Any) -> Any:
+        return values if self.size == 1 else self.sum(values) / self.size
+
+    def gather_all(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        return self.broadcast(self.gather(value))
+
+    def on_root(self, function: Callable[[], T]) -> T:
+        """Call `function` on rank 0, and give every rank its result or its `UsageError`."""
+        result: Any = None
+        try:
+            if self.rank == 0:
+                result = function()
+        except UsageError as error:
+            result = error
+        result = self.broadcast(result)
+        if isinstance(result, UsageError):
+            raise result
+        return result
+
+    def share(self, count: int, rank: int | None = None) -> range:
+        """The indices, out of `count`, that belong to a rank."""
+        rank = self.rank if rank is None else rank
+        return range(count * rank // self.size, count * (rank + 1) // self.size)
+
+
+@functools.cache
+def world() -> Communicator:
+    """All ranks of this job. MPI is loaded only if a launcher started more than one."""
+    if launched_size() == 1:
+        return Communicator()
+    from tfrl.distributed.mpi import MpiCommunicator
+
+    return MpiCommunicator()

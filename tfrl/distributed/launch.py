@@ -1,0 +1,41 @@
+"""Starting ranks, and recognising that a launcher started this one."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from typing import NoReturn
+
+from tfrl.config.errors import UsageError
+
+NO_MPI = "Install one with `pip install mpich`, or load your cluster's MPI module."
+#: The variables in which each launcher gives the number of ranks and this one's index.
+LAUNCHERS = {
+    "OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK",
+    "PMI_SIZE": "PMI_RANK",
+    "MV2_COMM_WORLD_SIZE": "MV2_COMM_WORLD_RANK",
+    "SLURM_STEP_NUM_TASKS": "SLURM_PROCID",
+}
+
+
+def launched_size() -> int:
+    return next((int(os.environ[size]) for size in LAUNCHERS if size in os.environ), 1)
+
+
+def launched_rank() -> int:
+    return next((int(os.environ.get(rank, 0)) for size, rank in LAUNCHERS.items() if size in os.environ), 0)
+
+
+def relaunch(workers: int, arguments: list[str]) -> NoReturn:
+    """Replace this process by `workers` ranks of Python with these arguments."""
+    probe = "import mpi4py; mpi4py.rc.initialize = False; import mpi4py.MPI"
+    if subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode:
+        raise UsageError(f"--workers needs an MPI library, and none loads. {NO_MPI}")
+    # The launcher beside this Python comes with the library that mpi4py finds first.
+    launcher = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
+    if launcher is None:
+        raise UsageError(
+            f"--workers needs the mpiexec of an MPI library, and there is none on PATH. {NO_MPI}"
+        )
+    os.execv(launcher, [launcher, "-n", str(workers), sys.executable, *arguments])

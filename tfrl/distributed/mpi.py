@@ -1,0 +1,139 @@
+"""The communicator of a real MPI job, and what ends the job when one rank fails."""
+
+import atexit
+import contextlib
+import os
+import pickle
+import sys
+import time
+import traceback
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tfrl.config.errors import UsageError
+from tfrl.distributed.communicator import Communicator
+from tfrl.distributed.launch import NO_MPI, launched_size
+
+#: How long other ranks leave for rank 0 to report a mistake that they probably share.
+REPORT_DELAY = 5.0
+
+
+class MpiCommunicator(Communicator):
+    """Collectives that poll, so that a rank which waits can notice one that has left.
+
+    A rank that leaves by `sys.exit` runs no exception hook. So each rank, as it leaves, tells its
+    neighbour how many collectives it joined, and a neighbour that waits in a later one ends the job.
+    """
+
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:
+            raise UsageError(
+                f"A launcher started {launched_size()} ranks, but no MPI library loads "
+                f"({str(error).splitlines()[0]}). {NO_MPI}"
+            ) from None
+        if MPI.COMM_WORLD.size != launched_size():
+            raise UsageError(
+                f"The launcher started {launched_size()} ranks, but {MPI.get_vendor()[0]} sees "
+                f"{MPI.COMM_WORLD.size}, so they do not match. Use the mpiexec that came with the MPI library, "
+                "or give srun the --mpi type that it supports."
+            )
+        self._mpi = MPI
+        self._world = MPI.COMM_WORLD.Dup()
+        self._joined = 0
+        self.rank, self.size = self._world.rank, self._world.size
+        machine = self._world.Split_type(MPI.COMM_TYPE_SHARED)
+        self.local_rank, self.local_size = machine.rank, machine.size  # type: ignore[attr-defined]
+        cores = (
+            os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+        )
+        rivals = sum(bool(cores & theirs) for theirs in machine.allgather(cores))
+        self.threads = max(1, len(cores) // rivals)
+        sys.excepthook = self._report_exception
+        atexit.register(self._leave)
+
+    def sum(self, values: Any) -> Any:
+        return self._reduce(values, self._mpi.SUM)
+
+    def max(self, values: Any) -> Any:
+        return self._reduce(values, self._mpi.MAX)
+
+    def gather(self, value: Any) -> list[Any]:
+        data = pickle.dumps(value)
+        sizes = self.sum(len(data) * (np.arange(self.size) == self.rank))
+        joined = np.empty(sizes.sum() if self.rank == 0 else 0, np.uint8)
+        self._wait(self._world.Igatherv(data, (joined, sizes) if self.rank == 0 else None))
+        return (
+            [pickle.loads(piece.data) for piece in np.split(joined, sizes.cumsum()[:-1])]
+            if self.rank == 0
+            else []
+        )
+
+    def scatter(self, values: Sequence[Any]) -> Any:
+        pieces = [pickle.dumps(value) for value in values] if self.rank == 0 else [b""] * self.size
+        sizes = self.sum(np.array([len(piece) for piece in pieces]))
+        mine = bytearray(sizes[self.rank])
+        sent = (b"".join(pieces), sizes) if self.rank == 0 else None
+        self._wait(self._world.Iscatterv(sent, mine))
+        return pickle.loads(mine)
+
+    def broadcast(self, value: Any) -> Any:
+        data = pickle.dumps(value) if self.rank == 0 else b""
+        size = self.sum(np.array(len(data)))
+        buffer = bytearray(data if self.rank == 0 else int(size))
+        self._wait(self._world.Ibcast(buffer))
+        return value if self.rank == 0 else pickle.loads(buffer)
+
+    def abort(self, message: str, status: int = 1, shared: bool = False) -> NoReturn:
+        """Print `message` and end every rank. A `shared` failure is left to rank 0 if it has it too."""
+        if shared and self.rank:
+            time.sleep(REPORT_DELAY)
+        sys.stdout.flush()
+        print(
+            message if shared and not self.rank else f"Rank {self.rank}: {message}",
+            file=sys.stderr,
+            flush=True,
+        )
+        time.sleep(0.2)  # the launcher drops output that it has not passed on
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI would add a notice of its own
+        self._world.Abort(status)
+
+    def _reduce(self, values: Any, operation: Any) -> Any:
+        def reduce(array: Any) -> np.ndarray:
+            result = np.array(array, order="C")
+            self._wait(self._world.Iallreduce(self._mpi.IN_PLACE, result, operation))
+            return result
+
+        if isinstance(values, np.ndarray | np.generic | int | float):
+            return reduce(values)
+        import tensorflow as tf
+
+        tensor = tf.convert_to_tensor(values)
+        result = tf.numpy_function(reduce, [tensor], tensor.dtype, stateful=True)
+        result.set_shape(tensor.shape)
+        return result
+
+    def _wait(self, request: Any) -> None:
+        self._joined += 1
+        began = time.monotonic()
+        while not request.Test():
+            if time.monotonic() - began < 0.05:
+                os.sched_yield()
+                continue
+            time.sleep(0.0005)
+            neighbour = (self.rank - 1) % self.size
+            if self._world.iprobe(neighbour) and self._world.recv(source=neighbour) < self._joined:
+                self.abort(f"rank {neighbour} exited while the others were still waiting for it.")
+
+    def _leave(self) -> None:
+        with contextlib.suppress(self._mpi.Exception):
+            if not self._mpi.Is_finalized():
+                self._world.isend(self._joined, (self.rank + 1) % self.size).wait()
+
+    def _report_exception(self, kind: type[BaseException], error: BaseException, _: Any) -> None:
+        if isinstance(error, UsageError):
+            self.abort(f"error: {error}", 2, shared=True)
+        self.abort("".join(traceback.format_exception(error)).rstrip())

@@ -1,0 +1,1 @@
+"""Spaces, making environments, trials and the built-in tasks."""

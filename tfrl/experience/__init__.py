@@ -1,0 +1,1 @@
+"""Acting, collecting, rollouts, replay, hindsight and exploration."""

@@ -1,0 +1,159 @@
+"""The batches that hooks receive."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import ops
+
+BatchT = TypeVar("BatchT", "Rollout", "Transitions")
+
+
+class Random:
+    """Randomness for losses. Every call gives new numbers, which repeat with the run's seed."""
+
+    def __init__(self, seed: Any) -> None:
+        self._seed, self._calls = seed, 0
+
+    def normal(self, shape: Sequence[int]) -> tf.Tensor:
+        return _draw(tf.random.stateless_normal, tuple(shape))(self._next())
+
+    def uniform(self, shape: Sequence[int]) -> tf.Tensor:
+        """Uniform on [0, 1)."""
+        return _draw(tf.random.stateless_uniform, tuple(shape))(self._next())
+
+    def gumbel(self, shape: Sequence[int]) -> tf.Tensor:
+        return -tf.math.log(-tf.math.log(self.uniform(shape) + 1e-20))
+
+    def split(self) -> Any:
+        """The seed of another source, whose numbers differ from this one's."""
+        self._calls += 1
+        return self._seed ^ np.int64(self._calls << 40)
+
+    def _next(self) -> tf.Tensor:
+        self._calls += 1
+        return tf.stack([self._seed, tf.constant(self._calls, tf.int64)])
+
+
+@functools.lru_cache(maxsize=32)
+def _draw(distribution: Callable[..., tf.Tensor], shape: tuple[int, ...]) -> Callable[[tf.Tensor], tf.Tensor]:
+    # Always through XLA, whose numbers differ from eager ones, so that run_eagerly changes nothing.
+    return tf.function(
+        lambda seed: distribution(shape, seed, alg="philox"), jit_compile=True, autograph=False
+    )
+
+
+class Rollout(NamedTuple):
+    """Steps as `[environment, time, ...]`, with episodes end to end and padding at the tail."""
+
+    #: Raw, and nested as the space is.
+    observations: Any
+    #: As the policy chose them: discrete ones from 0, and Gaussian ones unclipped.
+    actions: Any
+    rewards: Any
+    #: At an episode's end, its true final observation.
+    next_observations: Any
+    terminated: Any
+    truncated: Any
+    #: False for padding.
+    mask: Any
+    #: How many steps of the episode came before each one.
+    episode_steps: Any
+    #: The memory's state before the first step, `[environment, n]`.
+    state: Any = None
+    action_masks: Any = None
+    next_action_masks: Any = None
+    #: The number of valid steps, averaged over ranks.
+    count: Any = None
+    #: The share of `total_steps` that was spent before this batch.
+    progress: Any = None
+    random: Any = None
+    #: Free for `process_batch`: a dict of `[environment, time, ...]` tensors, which reach the losses.
+    extras: Any = None
+    #: For hindsight, each environment's list of numeric `info` dicts.
+    infos: Any = None
+    # These are filled in before the losses run, from the networks as they were when they acted.
+    parameters: Any = None
+    log_probs: Any = None
+    values: Any = None
+    advantages: Any = None
+    returns: Any = None
+
+    @property
+    def starts(self) -> Any:
+        """True at the first step of an episode."""
+        return self.episode_steps == 0
+
+    def mean(self, values: Any) -> tf.Tensor:
+        """The mean over valid steps. Under MPI, the average of the ranks' results is the global mean."""
+        values = tf.convert_to_tensor(values)
+        if tuple(values.shape[:2]) != tuple(self.mask.shape):
+            raise ValueError(
+                f"batch.mean takes a value for each step, {tuple(self.mask.shape)}, not {values.shape}."
+            )
+        per_step = np.float32(values.shape[2:].num_elements())
+        return ops.masked_sum(tf.cast(values, tf.float32), self.mask) / (self.count * per_step)
+
+
+class Transitions(NamedTuple):
+    """Replayed steps as `[batch, ...]`."""
+
+    observations: Any
+    #: Flat and in [-1, 1], or for DQN an index from 0.
+    actions: Any
+    rewards: Any
+    next_observations: Any
+    terminated: Any
+    action_masks: Any = None
+    next_action_masks: Any = None
+    progress: Any = None
+    random: Any = None
+    extras: Any = None
+    #: What `critic_target` returned, clipped. It is filled in before the losses run.
+    targets: Any = None
+    #: This rank's share of the minibatch, relative to an equal one.
+    weight: float = 1.0
+
+    def mean(self, values: Any) -> tf.Tensor:
+        """The mean over the batch. Under MPI, the average of the ranks' results is the global mean."""
+        return tf.reduce_mean(tf.cast(values, tf.float32)) * self.weight
+
+
+_PER_BATCH = ("count", "progress", "random", "infos", "weight", "state")
+
+
+def map_steps(function: Callable[[Any], Any], batch: BatchT) -> BatchT:
+    """Apply `function` to every array that has an entry for each step."""
+    changed = {
+        name: tf.nest.map_structure(function, value)
+        for name, value in zip(batch._fields, batch, strict=True)
+        if value is not None and name not in _PER_BATCH
+    }
+    return batch._replace(**changed)
+
+
+def padded(rollout: Rollout, length: int) -> Rollout:
+    """A NumPy rollout with padding up to `length` steps."""
+    extra = length - rollout.mask.shape[1]
+    return (
+        map_steps(lambda x: np.pad(x, [(0, 0), (0, extra)] + [(0, 0)] * (x.ndim - 2)), rollout)
+        if extra
+        else rollout
+    )
+
+
+def without_junk(rollout: Rollout) -> Rollout:
+    """Zeros in the padding, so that whatever was there reaches no gradient."""
+    return map_steps(lambda x: x if x.dtype == tf.uint8 else ops.zero_padding(x, rollout.mask), rollout)
+
+
+def bucket(size: int, base: int) -> int:
+    """The least of `base` × (1, 1.5, 2, 3, 4, 6, ...) that holds `size`. Few shapes mean few compilations."""
+    while size > base:
+        if size <= base * 3 // 2:
+            return base * 3 // 2
+        base *= 2
+    return base

@@ -1,0 +1,115 @@
+"""How actions are chosen while collecting: from the policy's distribution, or with exploration."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from tfrl.config.code import find
+from tfrl.config.errors import UsageError
+from tfrl.experience.actors import Actor, Arrays, Runtime
+from tfrl.experience.noise import ActionNoise, GaussianNoise, OrnsteinUhlenbeckNoise
+from tfrl.experience.parameter_noise import ParameterNoise
+from tfrl.models.heads import Head
+from tfrl.models.unit_heads import UnitHead
+from tfrl.storage.state import load_plain_state, plain_state
+
+Generators = list[np.random.Generator]
+
+
+class Sampling:
+    """Samples the policy, with each environment's noise from its own stream."""
+
+    def __init__(
+        self, actor: Actor, head: Head, rngs: Generators, steps: int, deterministic: bool = False
+    ) -> None:
+        self._actor, self._head, self._rngs = actor, head, rngs
+        self._block, self._deterministic = max(steps, 32), deterministic
+
+    def __call__(self, inputs: Arrays, time: int) -> Arrays:
+        if time % self._block == 0:
+            self._noise = np.stack([self._head.draw(rng, self._block) for rng in self._rngs], 1)
+            self._noise *= not self._deterministic
+        inputs.append(self._noise[time % self._block])
+        return self._actor(inputs)
+
+    def episode_began(self, row: int) -> None:
+        pass
+
+
+class Exploration:
+    """Action noise, uniform actions and parameter noise, each independent for every environment."""
+
+    def __init__(
+        self, config: Any, head: UnitHead, rows: int, parameter_noise: ParameterNoise | None
+    ) -> None:
+        self._head, self._parameter_noise = head, parameter_noise
+        noise = _action_noise(config)
+        self._noises = [copy.deepcopy(noise) for _ in range(rows)] if noise else []
+        #: The seed of each environment's perturbation of the weights, or -1 before its first.
+        self._seeds = [-1] * rows
+        self._actors: list[Actor] = []
+
+    def begin(self, runtime: Runtime, rngs: Generators, steps: int, epsilon: float) -> None:
+        """Prepare a round of `steps`, in which `epsilon` is the chance of a uniform action."""
+        head, self._rngs = self._head, rngs
+        self._noise = np.stack([head.draw(rng, steps) for rng in rngs], 1)
+        self._added = self._noise[..., head.randomness : head.randomness + head.width]
+        if epsilon:
+            chances = np.stack([rng.random((steps, head.width + 1)) for rng in rngs], 1)
+            self._noise[..., -head.width - 1 : -1] = 2 * chances[..., :-1] - 1
+            self._noise[..., -1] = chances[..., -1] < epsilon
+        if self._parameter_noise is None:
+            self._actors = [runtime.actor(len(rngs))]
+            return
+        self._actors = self._actors or [runtime.new_actor(1) for _ in rngs]
+        self._weights = runtime.values()
+        for row in range(len(rngs)):
+            self._perturb(row)
+
+    def __call__(self, inputs: Arrays, time: int) -> Arrays:
+        for row, noise in enumerate(self._noises):
+            self._added[time, row] = noise(self._rngs[row], self._head.width)
+        inputs.append(self._noise[time])
+        if len(self._actors) == 1:
+            return self._actors[0](inputs)
+        each = [actor([array[row : row + 1] for array in inputs]) for row, actor in enumerate(self._actors)]
+        return [np.concatenate(arrays) for arrays in zip(*each, strict=True)]
+
+    def episode_began(self, row: int) -> None:
+        if self._noises:
+            self._noises[row].reset()
+        if self._parameter_noise is not None:
+            self._seeds[row] = -1
+            self._perturb(row)
+
+    def state(self, row: int) -> dict[str, Any]:
+        return {
+            "seed": self._seeds[row],
+            "noise": plain_state(vars(self._noises[row])) if self._noises else {},
+        }
+
+    def load_state(self, row: int, state: dict[str, Any]) -> None:
+        self._seeds[row] = state["seed"]
+        if self._noises:
+            load_plain_state(self._noises[row], state["noise"])
+
+    def _perturb(self, row: int) -> None:
+        assert self._parameter_noise is not None
+        if self._seeds[row] < 0:
+            self._seeds[row] = int(self._rngs[row].integers(2**62))
+        self._actors[row].load(self._parameter_noise.perturbed(self._weights, self._seeds[row]))
+
+
+def _action_noise(config: Any) -> ActionNoise | None:
+    if config.action_noise in ("none", None):
+        return None
+    if config.action_noise in ("gaussian", "ou"):
+        return (GaussianNoise if config.action_noise == "gaussian" else OrnsteinUhlenbeckNoise)(
+            config.action_noise_scale
+        )
+    noise = find(config.action_noise, "action_noise")
+    noise = noise() if isinstance(noise, type) else noise
+    if not isinstance(noise, ActionNoise):
+        raise UsageError(f"action_noise must be gaussian, ou, none or a tfrl.ActionNoise, not {noise!r}.")
+    return noise

@@ -1,0 +1,192 @@
+"""The replay buffer: a ring of records for each environment."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl.envs.spaces import Layout
+from tfrl.experience.batches import Rollout, Transitions
+from tfrl.experience.hindsight import Hindsight
+from tfrl.experience.infos import InfoStore
+
+
+class ReplayFormat(NamedTuple):
+    """What a replay has to hold."""
+
+    observations: Layout
+    action: np.dtype
+    mask_size: int
+    goals: bool
+
+    @property
+    def record(self) -> np.dtype:
+        """An observation and the step from it. Where no step was taken yet, or the episode ended, `live` is false."""
+        fields: list[Any] = [
+            (part.name, part.space.dtype, part.stored_shape) for part in self.observations.parts
+        ]
+        fields += [("action", self.action), ("reward", "f4"), ("terminated", "?"), ("live", "?")]
+        fields += [("action_mask", "?", (self.mask_size,))] if self.mask_size else []
+        # For hindsight: steps since the episode's start, and until its final observation (0 while it runs).
+        fields += [("since", "i4"), ("until", "i4")] if self.goals else []
+        return np.dtype(fields, align=True)
+
+
+class ReplayBuffer:
+    """Stores each observation once: a step's next observation is the record after it.
+
+    An episode's final observation takes a record of its own. Each environment has a ring of
+    `capacity` records, so an episode lies in one piece and a sample costs few cache misses.
+    """
+
+    def __init__(
+        self, format: ReplayFormat, rings: int, capacity: int, hindsight: Hindsight | None = None
+    ) -> None:
+        self.format, self.capacity, self.hindsight = format, capacity, hindsight
+        self._records = np.zeros((rings, capacity), format.record)
+        # Whole records as bytes, which NumPy gathers much faster than field by field.
+        self._bytes = self._records.view(np.uint8).reshape(rings * capacity, -1)
+        self._infos = InfoStore(rings * capacity)
+        #: Records written to each ring. The newest holds the observation that its environment shows now.
+        self._written = np.zeros(rings, np.int64)
+
+    def __len__(self) -> int:
+        """The number of transitions."""
+        return sum(int(self._held(ring)["live"].sum()) for ring in range(len(self._written)))
+
+    def add(self, rollout: Rollout) -> None:
+        """Store a rollout with a row for each ring."""
+        parts = self.format.observations.parts
+        seen = {
+            part.name: (part.pick(rollout.observations), part.pick(rollout.next_observations))
+            for part in parts
+        }
+        if self.format.mask_size:
+            seen["action_mask"] = (rollout.action_masks, rollout.next_action_masks)
+        for ring, ends in enumerate(rollout.terminated | rollout.truncated):
+            # Each step's place among the new records. Every end puts a final observation after it.
+            places = np.arange(len(ends)) + np.cumsum(ends) - ends
+            records = np.zeros(places[-1] + 2, self._records.dtype)
+            for name, (now, following) in seen.items():
+                records[name][places + 1] = following[ring]
+                records[name][places] = now[ring]
+            records["action"][places], records["reward"][places] = (
+                rollout.actions[ring],
+                rollout.rewards[ring],
+            )
+            records["terminated"][places], records["live"][places] = rollout.terminated[ring], True
+            if self.format.goals:
+                records["since"][places + 1] = rollout.episode_steps[ring] + 1
+                records["since"][places] = rollout.episode_steps[ring]
+
+            continues = rollout.episode_steps[ring, 0] > 0 and self._written[ring] > 0
+            first = self._written[ring] - continues
+            self._write(ring, first, records)
+            if self.format.goals:
+                self._infos.write(self._slots(ring, first + places), rollout.infos[ring])
+                self._mark_ends(
+                    ring, first + places[ends] + 1 if continues else [first - 1, *(first + places[ends] + 1)]
+                )
+
+    def sample(self, count: int, rng: np.random.Generator) -> Transitions:
+        """`count` transitions, uniformly and with replacement."""
+        rings, places, now = self._draw(count, rng)
+        while (dead := np.flatnonzero(~now["live"])).size:
+            rings[dead], places[dead], now[dead] = self._draw(len(dead), rng)
+        following, layout = self._read(rings, places + 1), self.format.observations
+        masked = bool(self.format.mask_size)
+        batch = Transitions(
+            observations=layout.join([now[part.name] for part in layout.parts]),
+            actions=now["action"],
+            rewards=now["reward"],
+            next_observations=layout.join([following[part.name] for part in layout.parts]),
+            terminated=now["terminated"],
+            action_masks=now["action_mask"] if masked else None,
+            next_action_masks=following["action_mask"] if masked else None,
+        )
+        if self.hindsight is not None:
+            newest = self._written[rings] - 1
+            first = np.maximum(places - now["since"], newest + 1 - self.capacity)
+            last = np.where(now["until"] > 0, places + now["until"], newest)
+            chosen, sources = self.hindsight.choose(places, first, last, rng)
+            later = self._read(rings[chosen], sources)
+            achieved = layout.join([later[part.name] for part in layout.parts])["achieved_goal"]
+            self.hindsight.relabel(
+                batch, chosen, achieved, self._infos.read(self._slots(rings[chosen], places[chosen]))
+            )
+        return batch
+
+    def state(self) -> list[dict[str, Any]]:
+        """Each ring's contents, without a copy."""
+        return [
+            {
+                "records": (held := self._held(ring)),
+                "written": int(written),
+                "infos": self._infos.state(ring * self.capacity, len(held)),
+            }
+            for ring, written in enumerate(self._written)
+        ]
+
+    def load_state(self, rings: list[dict[str, Any]]) -> None:
+        self._infos = InfoStore(self._records.size)
+        for ring, state in enumerate(rings):
+            self._records[ring, : len(state["records"])] = state["records"]
+            self._written[ring] = state["written"]
+            self._infos.load_state(ring * self.capacity, state["infos"])
+
+    def _held(self, ring: int) -> np.ndarray:
+        return self._records[ring, : self._written[ring]]
+
+    def _slots(self, rings: Any, places: np.ndarray) -> np.ndarray:
+        return rings * self.capacity + places % self.capacity
+
+    def _read(self, rings: np.ndarray, places: np.ndarray) -> np.ndarray:
+        return self._bytes.take(self._slots(rings, places), 0).view(self._records.dtype)[:, 0]
+
+    def _write(self, ring: int, first: int, records: np.ndarray) -> None:
+        self._written[ring] = first + len(records)
+        places = np.arange(first, self._written[ring])[-self.capacity :]
+        self._bytes[self._slots(ring, places)] = records[-self.capacity :, None].view(np.uint8)
+
+    def _mark_ends(self, ring: int, finals: Any) -> None:
+        oldest = max(self._written[ring] - self.capacity, 0)
+        for final in finals:
+            if final >= oldest:
+                places = np.arange(
+                    max(final - self._records["since"][ring, final % self.capacity], oldest), final
+                )
+                self._records["until"][ring, places % self.capacity] = final - places
+
+    def _draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        held = np.minimum(self._written, self.capacity)
+        ends = held.cumsum()
+        picks = rng.integers(ends[-1], size=count)
+        rings = np.searchsorted(ends, picks, "right") if len(held) > 1 else np.zeros(count, np.int64)
+        places = picks + (self._written - ends)[rings]
+        return rings, places, self._read(rings, places)
+
+
+def regroup(rings: list[dict[str, Any]], count: int, capacity: int) -> list[dict[str, Any]]:
+    """Stored rings as `count` rings of `capacity`, for a run that resumes with more environments."""
+
+    def joined(arrays: Any) -> np.ndarray:
+        return np.concatenate(
+            [np.roll(array, -ring["written"], 0) for array, ring in zip(arrays, rings, strict=True)]
+        )
+
+    records = joined([ring["records"] for ring in rings])
+    keys = set.intersection(*(set(ring["infos"]) for ring in rings))
+    infos = {key: joined([ring["infos"][key] for ring in rings]) for key in keys}
+    result = []
+    for index in range(count):
+        stop = min(len(records) * (index + 1) // count + 1, len(records))
+        piece = slice(max(len(records) * index // count, stop - capacity), stop)
+        own = records[piece].copy()
+        own["live"][-1:] = False
+        if "since" in own.dtype.names:  # an episode's goals must come from within this piece
+            places = np.arange(len(own))
+            finals = np.minimum.accumulate(np.where(own["live"], len(own), places)[::-1])[::-1]
+            own["since"], own["until"] = np.minimum(own["since"], places), finals - places
+        result.append(
+            {"records": own, "written": len(own), "infos": {key: infos[key][piece] for key in infos}}
+        )
+    return result

@@ -1,0 +1,30 @@
+"""Export the policy of a run, which may still be training. The export is checked against the policy."""
+
+import tfrl
+from tfrl.cli.flags import normalized
+from tfrl.cli.running import Parser, run_command, start_tensorflow
+from tfrl.config.fields import Setting
+from tfrl.storage.run_folder import RunFolder
+
+
+def main(arguments: list[str]) -> None:
+    parser = Parser("export", __doc__)
+    parser.add_argument("run", metavar="RUN", help="A run folder or a snapshot.")
+    parser.add_argument("--out", metavar="DIR", required=True, help="The folder to write.")
+    parser.add_argument("--best", action="store_true", help="Use the policy that evaluated best in training.")
+    parser.add_argument(
+        "--model-version", metavar="N", help="Write into DIR/N, as TensorFlow Serving expects."
+    )
+    parser.add_argument("--format", type=str.lower, choices=("savedmodel", "litert"), default="savedmodel")
+    options = parser.parse_all(normalized(arguments))
+    version = Setting("model_version", int, True, None, low=0).read(options.model_version)
+    RunFolder(options.run).read_config()
+
+    start_tensorflow()
+    with tfrl.load(options.run, inference_only=True, best=options.best) as trainer:
+        folder = trainer.export(options.out, options.format, version)
+    print(f"Exported the policy at step {trainer.steps:,} to {folder}")
+
+
+if __name__ == "__main__":
+    run_command(main)

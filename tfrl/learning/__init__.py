@@ -1,0 +1,1 @@
+"""What every update is made of: compilation, gradient steps and metrics."""

@@ -1,0 +1,104 @@
+"""Compiling updates, and explaining what cannot be compiled."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.config.errors import UsageError
+from tfrl.experience.batches import Random
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+#: What TensorFlow says when Python or NumPy wants the value of a tensor that is only being traced.
+_NEEDS_A_VALUE = (
+    "symbolic tf.tensor",
+    "symbolic `tf.tensor`",
+    "symbolictensor",
+    "eager execution is enabled",
+)
+
+
+class Compiler:
+    """An update is one `tf.function`, made of kernels joined by sums over ranks.
+
+    In a single process all of it is XLA. MPI cannot be called inside XLA, so with more ranks each
+    kernel is XLA and the outer function is a plain graph.
+    """
+
+    def __init__(self, xla: bool, ranks: int, eager: bool) -> None:
+        self.xla, self.ranks, self.eager = xla and not eager, ranks, eager
+        self.functions: dict[Any, Any] = {}
+
+    def call(self, method: Callable[..., Any], owner: Any, arguments: Any) -> Any:
+        """Run `method(owner, *args, **kwargs)` compiled, where `arguments` is `(args, kwargs)`."""
+        if not tf.executing_eagerly():
+            return method(owner, *arguments[0], **arguments[1])
+        leaves = tf.nest.flatten(arguments)
+        tensors = [_tensor(leaf) for leaf in leaves if _varies(leaf)]
+        # Shapes and Python values select the trace. Dispatching here is much quicker than tf.function's way.
+        fixed = [... if _varies(leaf) else leaf for leaf in leaves]
+        key = (method, *arguments[1], *fixed, *[(tuple(tensor.shape), tensor.dtype) for tensor in tensors])
+
+        def run(*values: tf.Tensor) -> Any:
+            supply = iter(values)
+            refilled = [_rewrapped(leaf, next(supply)) if _varies(leaf) else leaf for leaf in leaves]
+            args, kwargs = tf.nest.pack_sequence_as(arguments, refilled)
+            with explained(method.__name__):
+                return method(owner, *args, **kwargs)
+
+        if self.eager:
+            return run(*tensors)
+        if key not in self.functions:
+            function = tf.function(run, jit_compile=self.xla and self.ranks == 1, autograph=False)
+            self.functions[key] = function.get_concrete_function(*tensors)
+            leaves = arguments = None  # the trace keeps `run`, which must not keep the first batch
+        return self.functions[key](*tensors)
+
+    def kernel(self, function: Callable[[], Any]) -> Any:
+        """Run a part of an update that involves no other rank."""
+        if self.ranks == 1 or not self.xla or tf.executing_eagerly():
+            return function()
+        return tf.function(function, jit_compile=True, autograph=False)()
+
+
+def compiled(method: Function) -> Function:
+    """Compile a trainer's method as its updates are: for XLA and MPI, unless `run_eagerly` is set.
+
+    Arrays, tensors and Python floats may change between calls. Any other change, such as in an
+    array's shape or an int, compiles it again.
+    """
+
+    @functools.wraps(method)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return self._compiler.call(method, self, (args, kwargs))
+
+    return cast(Function, call)
+
+
+@contextlib.contextmanager
+def explained(hook: str) -> Iterator[None]:
+    """Turn TensorFlow's errors about Python code in a trace into one that names the hook."""
+    try:
+        yield
+    except (TypeError, AttributeError, NotImplementedError, RuntimeError) as error:
+        if tf.executing_eagerly() or not any(phrase in str(error).lower() for phrase in _NEEDS_A_VALUE):
+            raise
+        raise UsageError(
+            f"{hook} is compiled, so its tensors have no values for NumPy, float() or a Python `if`. Use TensorFlow "
+            "operations such as tf.where, or set run_eagerly=True to run it as plain Python."
+        ) from error
+
+
+def _varies(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | np.generic | float | tf.Tensor | Random)
+
+
+def _tensor(leaf: Any) -> tf.Tensor:
+    return tf.convert_to_tensor(leaf.split() if isinstance(leaf, Random) else leaf)
+
+
+def _rewrapped(leaf: Any, tensor: tf.Tensor) -> Any:
+    return Random(tensor) if isinstance(leaf, Random) else tensor

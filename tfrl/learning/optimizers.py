@@ -1,0 +1,38 @@
+"""Making Keras optimizers from settings, and moving their rates on a schedule."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+
+from tfrl.config.code import find
+from tfrl.config.errors import UsageError
+
+
+def make_optimizer(setting: Any, learning_rate: float | None, copy: bool = False) -> keras.Optimizer:
+    """An optimizer by name, or the user's own. One that is in use elsewhere is copied."""
+    if isinstance(setting, str) and ":" not in setting:
+        return keras.optimizers.get({"class_name": setting, "config": {"learning_rate": learning_rate}})
+    optimizer = (
+        keras.optimizers.deserialize(setting) if isinstance(setting, dict) else find(setting, "optimizer")
+    )
+    if isinstance(optimizer, type):
+        return optimizer() if learning_rate is None else optimizer(learning_rate)
+    if not isinstance(optimizer, keras.Optimizer):
+        raise UsageError(f"optimizer must be a name or a Keras 3 optimizer, not {optimizer!r}.")
+    return type(optimizer).from_config(optimizer.get_config()) if copy or optimizer.built else optimizer
+
+
+def rate_factor(schedule: str, progress: float) -> float:
+    """The share of the initial learning rate that is left at `progress`, which is below 1."""
+    return {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[
+        schedule
+    ]
+
+
+def scale_rates(optimizers: Iterable[keras.Optimizer], ratio: float) -> None:
+    """Multiply learning rates, so that a rate which the user has set by hand still counts."""
+    for optimizer in optimizers:
+        if isinstance(rate := optimizer.learning_rate, keras.Variable):
+            rate.value.assign(float(rate.value.numpy()) * ratio, read_value=False)

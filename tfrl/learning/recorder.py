@@ -1,0 +1,89 @@
+"""Metrics, gathered from inside compiled loops as easily as from Python."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.config.errors import NumericalError, UsageError
+
+CAPACITY = 128
+Totals = dict[str, tuple[float, float]]
+
+
+class Recorder:
+    """Keeps the mean of each name since the last logged row, or the largest value of a `max_` name."""
+
+    def __init__(self) -> None:
+        self.totals: Totals = {}
+        self._slots: dict[str, int] = {}
+        self._empty = tf.constant(np.outer([0, 0, -np.inf], np.ones(CAPACITY)), tf.float32)
+        #: Rows: sums, counts, maxima. One variable costs a compiled call far less than one for each name.
+        self._running = tf.Variable(self._empty, trainable=False)
+
+    def record(self, metrics: Mapping[str, Any]) -> None:
+        for name, value in metrics.items():
+            shape = getattr(value, "shape", ())
+            if len(shape) and math.prod(shape) != 1:
+                raise UsageError(
+                    f"The metric {name!r} has shape {tuple(shape)}. Make it a scalar, as batch.mean does."
+                )
+        if tf.executing_eagerly():
+            self.totals = merged(
+                [self.totals, {name: (np.asarray(x).item(), 1.0) for name, x in metrics.items()}]
+            )
+            return
+        slots = [self._slots.setdefault(name, len(self._slots)) for name in metrics]
+        if len(self._slots) > CAPACITY:
+            raise UsageError(f"Compiled code can log at most {CAPACITY} metrics.")
+        sums, present = tf.zeros(CAPACITY), np.isin(np.arange(CAPACITY), slots)
+        for slot, value in zip(slots, metrics.values(), strict=True):
+            sums = tf.where(np.arange(CAPACITY) == slot, tf.reshape(tf.cast(value, tf.float32), []), sums)
+        sums = tf.stop_gradient(sums)
+        added = self._running + tf.stack([sums, present.astype(np.float32), tf.zeros(CAPACITY)])
+        self._running.assign(tf.where(np.outer([0, 0, 1], present) > 0, tf.maximum(added, sums), added))
+
+    def settle(self, steps: int) -> None:
+        """Take in what compiled code has recorded, and raise if a loss or a gradient was not finite."""
+        if self._slots:
+            sums, counts, maxima = self._running.numpy().tolist()
+            self._running.assign(self._empty, read_value=False)
+            fresh = {
+                name: ((maxima if name.startswith("max_") else sums)[slot], counts[slot])
+                for name, slot in self._slots.items()
+                if counts[slot]
+            }
+            self.totals = merged([self.totals, fresh])
+        faults = [
+            n
+            for n, (x, _) in self.totals.items()
+            if n.endswith(("loss", "grad_norm")) and not math.isfinite(x)
+        ]
+        if faults:
+            self.totals = {}
+            raise NumericalError(
+                f"{', '.join(faults)} became NaN or infinite in the update at step {steps:,}. The last checkpoint "
+                "is untouched. Lower the learning rate, or set run_eagerly=True to find the cause."
+            )
+
+
+def merged(many: list[Totals]) -> Totals:
+    result: Totals = {}
+    for totals in many:
+        for name, (value, count) in totals.items():
+            if name in result:
+                before, earlier = result[name]
+                value, count = (
+                    max(before, value) if name.startswith("max_") else before + value,
+                    earlier + count,
+                )
+            result[name] = (value, count)
+    return result
+
+
+def figures(totals: Totals) -> dict[str, float]:
+    return {
+        name: value if name.startswith("max_") else value / count for name, (value, count) in totals.items()
+    }

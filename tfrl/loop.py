@@ -1,0 +1,219 @@
+"""The one loop: collect, update, report, checkpoint."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfrl.config.errors import NumericalError, UsageError
+from tfrl.experience.evaluation import Evaluation
+from tfrl.interrupts import Abandoned
+from tfrl.learning.optimizers import rate_factor, scale_rates
+from tfrl.messages import notice
+from tfrl.reporting.callbacks import Callback
+from tfrl.reporting.log_files import CsvLog, TensorBoardLog
+from tfrl.reporting.progress import Progress
+from tfrl.storage import snapshots
+from tfrl.storage.exports import exported_steps
+from tfrl.streams import Stream
+
+CHECKPOINT_SECONDS = 180
+#: Logged rows between comparisons of the ranks' weights.
+COMPARE_EVERY = 20
+
+
+@dataclasses.dataclass
+class Marks:
+    """What the loop remembers from one call of `train` to the next, and across a resume."""
+
+    best_return: float = -math.inf
+    rate_factor: float = 1.0
+
+
+class Loop:
+    """One call of `Trainer.train`."""
+
+    def __init__(self, trainer: Any, budget: int, callbacks: Sequence[Callback]) -> None:
+        self.trainer, self.budget, self.callbacks = trainer, budget, list(callbacks)
+        self.config, self.communicator, self.logbook = trainer.config, trainer.communicator, trainer._logbook
+        self.folder, self.interrupts = trainer._folder, trainer._interrupts
+        self.writes = self.folder is not None and self.communicator.rank == 0
+        if self.config.verbose and self.communicator.rank == 0:
+            self.callbacks.insert(0, Progress(budget, trainer._runtime.description, self.config.verbose))
+        if self.writes:
+            self.callbacks[:0] = [CsvLog(self.folder.path), TensorBoardLog(self.folder.path)]
+        self.saved_steps, self.saved_time = trainer.steps, time.monotonic()
+        #: False from the start of an update to its end, when the trainer must not be saved.
+        self.whole = True
+
+    def run(self) -> None:
+        with self.interrupts.deferred(), self._folder_held(), contextlib.ExitStack() as ending:
+            self.logbook.start_clock()
+            for callback in self.callbacks:
+                callback.on_train_begin(self.trainer)
+                ending.callback(callback.on_train_end, self.trainer)
+            try:
+                self._iterate()
+            except NumericalError:
+                raise
+            except BaseException:
+                if self.whole and self.communicator.size == 1 and self.trainer.steps > self.saved_steps:
+                    self._checkpoint()
+                raise
+            self._checkpoint()
+            if not self.interrupts.signal:
+                self._export()
+        self.interrupts.raise_pending()
+
+    def finish_spent_run(self) -> None:
+        """A run can be killed between its last checkpoint and its export."""
+        if self.folder is not None:
+            with self._folder_held():
+                self._export()
+
+    def _iterate(self) -> None:
+        trainer = self.trainer
+        with contextlib.suppress(Abandoned):
+            while True:
+                if self._row_is_due():
+                    self._report()
+                stop, save = self._agreed()
+                if stop or trainer.steps >= self.budget:
+                    return
+                if save:
+                    self._checkpoint()
+                if trainer.steps == self.logbook.logged_steps:
+                    self._call("on_iteration_begin")
+                self._collect_and_update()
+        self._agreed()
+
+    def _collect_and_update(self) -> None:
+        trainer, steps, began = self.trainer, self.trainer.steps, time.monotonic()
+        factor = rate_factor(self.config.lr_schedule, steps / self.config.total_steps)
+        if factor != trainer._marks.rate_factor:
+            scale_rates(trainer._state.optimizers().values(), factor / trainer._marks.rate_factor)
+            trainer._marks.rate_factor = factor
+        trainer._begin_iteration()
+        batch = trainer.collect()
+        if trainer.steps == steps:
+            raise UsageError(
+                "collect() took no steps. Call self.rollout(...), or add your own steps to self.steps."
+            )
+        collected, self.whole = time.monotonic(), False
+        trainer.record(trainer.update(batch) or {})
+        trainer._end_iteration()
+        self.whole = True
+        self.logbook.seconds["collect"] += collected - began
+        self.logbook.seconds["update"] += time.monotonic() - collected
+
+    def _passed(self, interval: int, since: int) -> bool:
+        return interval > 0 and self.trainer.steps // interval > since // interval
+
+    def _evaluation_is_due(self) -> bool:
+        interval = self.config.eval_every
+        interval = max(self.config.total_steps // 10, 5000) if interval is None else interval
+        return self._passed(interval, self.logbook.logged_steps)
+
+    def _row_is_due(self) -> bool:
+        steps, logged = self.trainer.steps, self.logbook.logged_steps
+        at_end = steps >= self.budget and steps > logged
+        return self.trainer.iterations > 0 and (
+            at_end or self._passed(max(self.config.log_every, 1), logged) or self._evaluation_is_due()
+        )
+
+    def _report(self) -> None:
+        trainer = self.trainer
+        outcomes = self._evaluate() if self._evaluation_is_due() else None
+        trainer.record(trainer._row_metrics())
+        row = self.logbook.close_row(trainer.steps, outcomes)
+        if outcomes and row["eval/mean_return"] >= trainer._marks.best_return:
+            trainer._marks.best_return = row["eval/mean_return"]
+            if self.writes:
+                self.folder.save_best(snapshots.capture_policy(trainer))
+        if len(trainer.history["steps"]) % COMPARE_EVERY == 1:
+            self._compare_ranks()
+        self._call("on_iteration_end", row)
+        if outcomes:
+            self._call("on_evaluation_end", Evaluation.of(outcomes))
+
+    def _evaluate(self) -> list[Any]:
+        """The ranks share the episodes."""
+        episodes, outcomes = self.communicator.share(self.config.eval_episodes), None
+        with contextlib.suppress(Abandoned):
+            outcomes = self.trainer._run_episodes(
+                episodes, self.config.seed, Stream.PERIODIC_EVALUATION, True
+            )
+        shares = self.communicator.gather_all(outcomes)
+        if None in shares:
+            raise Abandoned
+        return [outcome for share in shares for outcome in share]
+
+    def _agreed(self) -> tuple[bool, bool]:
+        """Whether any rank wants to stop, and whether any wants to save."""
+        interval = self.config.checkpoint_every
+        if interval is None:
+            save = time.monotonic() - self.saved_time > CHECKPOINT_SECONDS
+        else:
+            save = self._passed(interval, self.saved_steps)
+        wishes = np.array([self.interrupts.signal, bool(self.trainer.stop_training), save])
+        signal, stop, save = self.communicator.max(wishes).tolist()
+        self.interrupts.signal = self.interrupts.signal or signal
+        return bool(signal or stop), save
+
+    def _checkpoint(self) -> None:
+        if self.folder is None:
+            return
+        self._compare_ranks()
+        sections = snapshots.capture(self.trainer)
+        if self.writes:
+            self.folder.save(self.trainer.steps, sections, self.config.keep_checkpoints)
+        self.saved_steps, self.saved_time = self.trainer.steps, time.monotonic()
+        self._call("on_checkpoint")
+
+    def _export(self) -> None:
+        if self.writes and (exported_steps(self.folder.path / "policy") != self.trainer.steps):
+            self.trainer.export(self.folder.path / "policy")
+        self.communicator.sum(0)  # no rank returns to its script before the files are there
+
+    def _compare_ranks(self) -> None:
+        if (
+            self.communicator.size > 1
+            and len(set(self.communicator.gather_all(self.trainer._state.digest()))) > 1
+        ):
+            raise UsageError(
+                f"The ranks' weights differ at step {self.trainer.steps:,}. A hook changes a variable from one "
+                "rank's data: use self.minimize, or average the value with self.communicator.mean first."
+            )
+
+    def _call(self, event: str, *arguments: Any) -> None:
+        for callback in self.callbacks:
+            getattr(callback, event)(self.trainer, *arguments)
+
+    @contextlib.contextmanager
+    def _folder_held(self) -> Iterator[None]:
+        trainer = self.trainer
+        with contextlib.ExitStack() as held:
+
+            def take() -> None:
+                held.enter_context(self.folder.locked())
+                if self.folder.checkpoints()[-1:] != trainer._known_checkpoint:
+                    raise UsageError(
+                        f"Another trainer has continued {self.folder.name} since. Load it again."
+                    )
+                held.callback(trainer._note_checkpoint)
+                trainer._write_config(self.folder)
+
+            if self.folder is not None:
+                self.communicator.on_root(take)
+            yield
+
+
+def spent_notice(steps: int, budget: int) -> None:
+    notice(
+        f"The budget of {budget:,} steps is spent: {steps:,} are done. To go on, call train(more_steps=...), "
+        "or resume with a larger --total-steps."
+    )

@@ -1,0 +1,24 @@
+"""Telling the user something, and keeping libraries from doing so."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+
+
+def notice(text: str) -> None:
+    """Say something that the user should know, whatever the verbosity."""
+    print(f"tfrl: {text}", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def native_stderr_muted() -> Iterator[None]:
+    """Drop what is written to descriptor 2, where C++ libraries announce themselves."""
+    original = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as null:
+            os.dup2(null.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)

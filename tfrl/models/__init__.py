@@ -1,0 +1,1 @@
+"""The Keras models: observation statistics, encoders, memory, action heads, critics and PopArt."""

@@ -1,0 +1,129 @@
+"""The built-in maps from prepared observations to features."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.config.base import Config
+from tfrl.config.errors import UsageError
+from tfrl.envs.spaces import Layout, Part
+
+#: Filters, kernel size and stride of each convolution.
+CONVOLUTIONS = {"nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)], "small": [(16, 5, 2), (16, 5, 2)]}
+GRID_CONVOLUTIONS = [(16, 3, 1), (32, 3, 2)]
+
+
+def orthogonal(gain: float) -> keras.Initializer:
+    return keras.initializers.Orthogonal(gain)
+
+
+def dense_layers(
+    sizes: Sequence[int], config: Config, l2: float = 0.0, fan_in: bool = False
+) -> list[keras.Layer]:
+    """Hidden layers, orthogonal or uniform within 1/sqrt(`fan_in`). `l2` weighs half their squared kernels."""
+    layers: list[keras.Layer] = []
+    for size in sizes:
+        uniform = keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
+        layers.append(
+            keras.layers.Dense(
+                size,
+                activation=None if config.layer_norm else config.activation,
+                kernel_initializer=uniform if fan_in else orthogonal(math.sqrt(2)),
+                kernel_regularizer=keras.regularizers.L2(l2 / 2) if l2 else None,
+            )
+        )
+        if config.layer_norm:
+            layers += [
+                keras.layers.LayerNormalization(epsilon=1e-5),
+                keras.layers.Activation(config.activation),
+            ]
+    return layers
+
+
+def through(layers: Sequence[keras.Layer], values: tf.Tensor) -> tf.Tensor:
+    for layer in layers:
+        values = layer(values)
+    return values
+
+
+def flatten(values: tf.Tensor) -> tf.Tensor:
+    """[batch, ...] as [batch, features]."""
+    return tf.reshape(values, [-1, math.prod(values.shape[1:])])
+
+
+class ImageEncoder(keras.layers.Layer):
+    """Convolutions over an image or a stack of frames, in either channel order."""
+
+    def __init__(self, part: Part, model: str) -> None:
+        super().__init__()
+        self.height, self.width = (part.stored_shape[axis] for axis in part.picture_axes)
+        channel_axes = [axis for axis in range(len(part.shape)) if axis not in part.picture_axes]
+        self.order = [0, *(axis + 1 for axis in (*part.picture_axes, *channel_axes))]
+        self.channels = part.size // math.prod(part.shape[axis] for axis in part.picture_axes)
+        fits = min(self.height, self.width) >= (36 if model == "nature" else 13)
+        self.stack = [
+            keras.layers.Conv2D(
+                filters, kernel, stride, "valid" if fits else "same", activation="relu",
+                kernel_initializer=orthogonal(math.sqrt(2)),
+            )
+            for filters, kernel, stride in (CONVOLUTIONS[model] if fits else GRID_CONVOLUTIONS)
+        ]  # fmt: skip
+        self.summary = [keras.layers.Dense(512, "relu")] if fits and model == "nature" else []
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        images = tf.reshape(tf.transpose(images, self.order), [-1, self.height, self.width, self.channels])
+        return through(self.summary, flatten(through(self.stack, images)))
+
+
+class Encoder(keras.layers.Layer):
+    """Joins all parts of an observation, images through convolutions, into one vector.
+
+    An `own` encoder replaces that for the environment's observation. In a trial, the previous
+    action, reward and end are joined to its features.
+    """
+
+    def __init__(self, layout: Layout, config: Config, own: keras.Layer | None, trial: bool) -> None:
+        super().__init__()
+        self.layout, self.own, self.trial = layout, own, trial
+        self.parts = [
+            part for part in layout.parts if own is None or (trial and part.path[0] != "observation")
+        ]
+        self.images = {
+            part.name: ImageEncoder(part, config.image_model) for part in self.parts if part.is_image
+        }
+        self.embedding = _embedding(getattr(config, "action_embedding", None), layout) if trial else None
+
+    def call(self, inputs: Any, training: bool = False) -> tf.Tensor:
+        features, previous_action = [], []
+        if self.own is not None:
+            features.append(
+                flatten(self.own(inputs["observation"] if self.trial else inputs, training=training))
+            )
+        for part in self.parts:
+            value = self.images[part.name](part.pick(inputs)) if part.is_image else flatten(part.pick(inputs))
+            embedded = self.embedding is not None and part.path[0] == "previous_action"
+            (previous_action if embedded else features).append(value)
+        if self.embedding is not None:
+            features.append(self.embedding(tf.concat(previous_action, -1)))
+        return tf.concat(features, -1)
+
+
+def _embedding(setting: Any, layout: Layout) -> keras.Layer | None:
+    if setting is None:
+        return None
+    parts = [part for part in layout.parts if part.path[0] == "previous_action"]
+    rows = sum(part.encoded_size for part in parts)
+    if str(setting).isdigit() and int(setting):
+        return keras.layers.Dense(int(setting), use_bias=False)
+    if np.ndim(setting) != 2 or len(setting) != rows:
+        raise UsageError(
+            f"action_embedding must be a size, or a matrix with {rows} rows: one for each action."
+        )
+    layer = keras.layers.Dense(np.shape(setting)[1], use_bias=False, trainable=False)
+    layer.build((None, rows))
+    layer.set_weights([np.asarray(setting)])
+    return layer

@@ -1,0 +1,170 @@
+"""Assembling networks from the settings."""
+
+import contextlib
+import random
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.config.errors import UsageError
+from tfrl.envs.spaces import Layout
+from tfrl.envs.trials import is_trial_space
+from tfrl.models.encoders import Encoder, dense_layers, orthogonal
+from tfrl.models.heads import Head
+from tfrl.models.memory import Memory, Recurrent
+from tfrl.models.networks import Duelling, Network, Policy, QFunction, Torso
+from tfrl.models.own import Own, make_independent
+from tfrl.models.popart import Affine
+from tfrl.models.preprocessor import Preprocessor
+from tfrl.models.snail import Snail
+from tfrl.models.unit_heads import GreedyHead, UnitHead
+
+
+@contextlib.contextmanager
+def seeded_layers(seed: int) -> Iterator[None]:
+    """Seed the layers made within. Keras draws their seeds from `random`, whose state is put back."""
+    before = random.getstate()
+    random.seed(seed)
+    try:
+        with warnings.catch_warnings():
+            # Layers without a `build` method are built by their first call, as intended.
+            warnings.filterwarnings("ignore", "`build\\(\\)` was called on layer")
+            yield
+    finally:
+        random.setstate(before)
+
+
+class NetworkFactory:
+    """Makes built networks that share one preprocessor."""
+
+    def __init__(self, config: Any, observations: Layout, actions: Layout, episode_bound: int | None) -> None:
+        self.config, self.episode_bound = config, episode_bound
+        self.preprocessor = Preprocessor(
+            observations, config.observation_clip if config.normalize_observations else None
+        )
+        self._off_policy = hasattr(config, "buffer_size")
+        self._trial = is_trial_space(observations.space)
+        self._example = self.preprocessor.example()
+        self._seen = self._example["observation"] if self._trial else self._example
+        inner = observations.space["observation"] if self._trial else observations.space  # type: ignore[index]
+        self._own = {
+            role: Own(role, setting, (inner if role == "encoder" else observations.space, actions.space))
+            for role in ("policy", "critic", "encoder", "sequence_model")
+            if (setting := getattr(config, role, None)) not in (None, "gru", "lstm", "snail")
+        }
+        if (config.image_size or config.image_model != "nature") and not any(
+            p.is_image for p in observations.parts
+        ):
+            raise UsageError(
+                f"image_size and image_model need uint8 images, and the observations are {observations.space}."
+            )
+
+    def policy(self, head: Head, first: bool = True) -> Policy:
+        """A policy. Only the `first` is made of the user's own model, and the rest of copies."""
+        if "policy" in self._own:
+            torso, layer = (
+                self._complete("policy", first, self._example, head.size, head.meaning),
+                keras.layers.Identity(),
+            )
+        else:
+            torso, layer = self._torso(getattr(self.config, "policy_l2", 0.0)), self._output(head.size, 0.01)
+        policy = self._built(Policy(self.preprocessor, torso, layer, head))
+        if "policy" not in self._own:
+            layer.bias.assign(head.initial_outputs)
+        return policy
+
+    def critic(
+        self, size: int = 1, meaning: str = "the value", first: bool = True, torso: Torso | None = None
+    ) -> Network:
+        """A critic of observations alone, on a `torso` of its own unless one is given."""
+        if "critic" in self._own:
+            torso, layer = self._complete("critic", first, self._example, size, meaning), self._rescaler()
+        else:
+            torso = self._torso(getattr(self.config, "critic_l2", 0.0)) if torso is None else torso
+            layer = (
+                self._output(size + 1, 1.0, Duelling)
+                if getattr(self.config, "duelling", False)
+                else self._output(size, 1.0)
+            )
+        return self._built(Network(self.preprocessor, torso, layer))
+
+    def greedy_policy(self, critic: Network, head: Head) -> Policy:
+        """A policy made of a critic's own layers."""
+        return Policy(self.preprocessor, critic.torso, critic.output_layer, head)
+
+    def separate_twins(self, critics: list[Network]) -> None:
+        for twin in critics[1:] if "critic" in self._own else ():
+            make_independent(twin.torso, critics[0].torso)
+
+    def q_function(self, head: UnitHead, first: bool = True) -> Network:
+        """A critic of observations and actions or, for discrete actions, with an output for each."""
+        if isinstance(head, GreedyHead):
+            return self.critic(head.size, head.meaning, first)
+        actions, own = tf.zeros([2, head.width]), "critic" in self._own
+        if own:
+            torso, layer = self._complete("critic", first, [self._example, actions], 1, "Q"), self._rescaler()
+        else:
+            torso, layer = self._torso(self.config.critic_l2, self.config.action_layer), self._output(1, 1.0)
+            layer(torso.step(self._example, actions=actions)[0])
+        return QFunction(self.preprocessor, torso, layer, own)
+
+    def _complete(self, role: str, first: bool, inputs: Any, size: int, meaning: str) -> Torso:
+        own = self._own[role]
+        model = own.original() if first else own.fresh()
+        own.check_size(model, inputs, size, meaning)
+        return Torso(model)
+
+    def _torso(self, l2: float, before_action: int = 0) -> Torso:
+        config, own = self.config, None
+        if "encoder" in self._own:
+            own = self._own["encoder"].copy(self._seen)
+            self._own["encoder"].call(own, self._seen)
+        early = getattr(config, "encoder_sizes", config.hidden_sizes[:before_action])
+        early, late = (
+            dense_layers(sizes, config, l2, self._off_policy)
+            for sizes in (early, config.hidden_sizes[before_action:])
+        )
+        return Torso(Encoder(self.preprocessor.layout, config, own, self._trial), early, self._memory(), late)
+
+    def _memory(self) -> Memory | None:
+        kind = getattr(self.config, "sequence_model", None)
+        if kind is None:
+            return None
+        if "sequence_model" in self._own:
+            own = self._own["sequence_model"]
+            cell = own.fresh()
+            if own.original().built and own.original().weights and not cell.built:
+                cell.build_from_config(own.original().get_build_config())
+                cell.set_weights(own.original().get_weights())
+            return Recurrent(cell)
+        if kind != "snail":
+            return Recurrent(
+                (keras.layers.GRUCell if kind == "gru" else keras.layers.LSTMCell)(self.config.sequence_units)
+            )
+        if self.episode_bound is None:
+            raise UsageError(
+                "SNAIL needs a bound on an episode's length, and this environment has none. Set max_episode_steps."
+            )
+        return Snail(self.episode_bound, max(1, self.config.sequence_units // 4))
+
+    def _output(self, size: int, gain: float, kind: type = keras.layers.Dense) -> keras.Layer:
+        if limit := getattr(self.config, "output_init", None):
+            return kind(size, kernel_initializer=keras.initializers.RandomUniform(-limit, limit))
+        if self._off_policy:
+            return kind(
+                size, kernel_initializer=keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
+            )
+        return kind(size, kernel_initializer=orthogonal(gain))
+
+    def _rescaler(self) -> keras.Layer:
+        return Affine() if self.config.popart else keras.layers.Identity()
+
+    def _built(self, network: Any) -> Any:
+        network.output_layer(
+            network.torso.step(self._example, np.zeros((2, network.state_size), np.float32))[0]
+        )
+        return network

@@ -1,0 +1,150 @@
+"""Users' own Keras models: copying them, and refusing what would train wrongly."""
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.config.code import find
+from tfrl.config.errors import UsageError
+
+
+def layers_of(model: keras.Layer) -> Iterator[keras.Layer]:
+    """`model` and every layer within it."""
+    return iter(model._flatten_layers())
+
+
+class Own:
+    """The source of a network that a setting supplies: a model, or a function of the two spaces."""
+
+    def __init__(self, role: str, setting: Any, spaces: tuple[Any, Any]) -> None:
+        self.role, self._spaces = role, spaces
+        self._source = find(setting, role)
+        self._first: keras.Layer | None = None
+
+    def original(self) -> keras.Layer:
+        """The supplied model itself."""
+        if self._first is None:
+            self._first = self._made()
+        return self._first
+
+    def fresh(self) -> keras.Layer:
+        """A model of the same architecture that shares no weights with any other."""
+        first, made = self.original(), self._made()
+        shared = {id(layer) for layer in layers_of(first) if layer.variables or not layer.built}
+        return self._cloned(made) if any(id(layer) in shared for layer in layers_of(made)) else made
+
+    def copy(self, *example: Any) -> keras.Layer:
+        """A fresh model, with the supplied weights if there are any yet."""
+        model = self.fresh()
+        if self.original().built:
+            self.call(model, *example)
+            model.set_weights(self.original().get_weights())
+        return model
+
+    def call(self, model: keras.Layer, inputs: Any) -> tf.Tensor:
+        """Run `model` once, which builds it, and check that it takes these inputs."""
+        expected = (
+            getattr(model, "inputs", None) if isinstance(model, keras.Sequential | keras.Function) else None
+        )
+        given = [tuple(x.shape[1:]) for x in tf.nest.flatten(inputs)]
+        if expected and sorted(tuple(x.shape[1:]) for x in expected if None not in x.shape[1:]) not in (
+            [],
+            sorted(given),
+        ):
+            shapes = tf.nest.map_structure(lambda x: str(tuple(x.shape[1:])), inputs)
+            raise UsageError(
+                f"Your {self.role} takes inputs of shape {[tuple(x.shape[1:]) for x in expected]}, and it will "
+                f"get {shapes}, with discrete parts one-hot. Change its keras.Input."
+            )
+        outputs = model(inputs, training=False)
+        if not tf.is_tensor(outputs):
+            raise UsageError(f"Your {self.role} must return one tensor, not a {type(outputs).__name__}.")
+        return outputs
+
+    def check_size(self, model: keras.Layer, inputs: Any, size: int, meaning: str) -> None:
+        shape = self.call(model, inputs).shape[1:]
+        if shape.num_elements() != size:
+            raise UsageError(
+                f"Your {self.role} has outputs of shape {tuple(shape)}, and it needs size {size}: {meaning}. "
+                f"End it with keras.layers.Dense({size})."
+            )
+
+    def _made(self) -> keras.Layer:
+        model = self._source
+        if callable(model) and not isinstance(model, keras.Layer):
+            if type(model).__module__.startswith("tf_keras"):
+                raise UsageError(f"Your {self.role} is a legacy Keras model. Build it with `import keras`.")
+            model = model(*self._spaces)
+        if not isinstance(model, keras.Layer):
+            raise UsageError(
+                f"{self.role} must be a Keras 3 model, or a function of the observation and action spaces "
+                f"that returns one, not {type(model).__name__}."
+            )
+        for layer in layers_of(model):
+            name = f"Your {self.role}'s {type(layer).__name__} layer {layer.name!r}"
+            if getattr(layer, "stateful", False):
+                raise UsageError(
+                    f"{name} is stateful, which mixes up episodes. Pass its cell as sequence_model."
+                )
+            if layer.activity_regularizer is not None:
+                raise UsageError(
+                    f"{name} has an activity_regularizer, which tfrl does not add. Put it in a loss hook."
+                )
+        return model
+
+    def _cloned(self, layer: keras.Layer) -> keras.Layer:
+        if isinstance(layer, keras.layers.Lambda):
+            return layer
+        if isinstance(layer, keras.Sequential | keras.Function):
+            return keras.models.clone_model(layer, clone_function=self._cloned_step)
+        try:
+            clone = type(layer).from_config(layer.get_config())
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise UsageError(
+                f"tfrl needs copies of your {self.role}, and Keras cannot copy {type(layer).__name__}. Pass a "
+                "function of the observation and action spaces that builds it, or give it a get_config method."
+            ) from error
+        return clone
+
+    def _cloned_step(self, step: Any) -> Any:
+        return self._cloned(step) if isinstance(step, keras.Layer) else step
+
+
+class MovingStatistics:
+    """The statistics of BatchNormalization layers, which no gradient moves."""
+
+    def __init__(self, models: list[keras.Layer]) -> None:
+        self._networks = [model for model in models if hasattr(model, "torso") and _batch_norms(model)]
+        layers = {id(layer): layer for model in models for layer in _batch_norms(model)}
+        self._weights = [
+            weight for layer in layers.values() for weight in (layer.moving_mean, layer.moving_variance)
+        ]
+
+    def observe(self, batch: Any) -> None:
+        """Move them by a rollout's valid steps. On-policy losses leave them frozen, as they were for acting."""
+        for network in self._networks:
+            observations = network.preprocessor.layout.map(lambda x: x[batch.mask], batch.observations)
+            network.torso.encoder(network.preprocessor.prepare(observations), training=True)
+
+    def average(self, communicator: Any) -> None:
+        for weight in self._weights if communicator.size > 1 else ():
+            weight.assign(communicator.mean(weight.numpy()))
+
+
+def _batch_norms(model: keras.Layer) -> list[Any]:
+    return [layer for layer in layers_of(model) if isinstance(layer, keras.layers.BatchNormalization)]
+
+
+def make_independent(twin: keras.Layer, first: keras.Layer) -> None:
+    """Shuffle the kernels that a seeded initialiser made the same in both models."""
+    rng = np.random.default_rng(random.getrandbits(64))
+    for mine, theirs in zip(twin.weights, first.weights, strict=True):
+        if not theirs.trainable:
+            mine.assign(theirs)
+            mine.trainable = False
+        elif mine is not theirs and len(mine.shape) > 1 and np.array_equal(mine.numpy(), theirs.numpy()):
+            mine.assign(rng.permuted(mine.numpy()))

@@ -1,0 +1,39 @@
+"""Returns, advantages and temporal-difference targets."""
+
+import tensorflow as tf
+
+
+def td_target(rewards: tf.Tensor, terminated: tf.Tensor, next_values: tf.Tensor, gamma: float) -> tf.Tensor:
+    """r + γ(1 − terminated) V(s′). A time limit is not a termination, so it still looks ahead."""
+    return rewards + gamma * tf.where(terminated, 0.0, next_values)
+
+
+def discounted_sum(terms: tf.Tensor, ends: tf.Tensor, discount: float) -> tf.Tensor:
+    """y[t] = terms[t] + discount · y[t + 1], starting afresh behind each end. All are [environment, time]."""
+    factors = tf.where(ends, 0.0, float(discount))
+    sums = tf.scan(
+        lambda later, step: step[0] + step[1] * later,
+        (tf.transpose(terms), tf.transpose(factors)),
+        initializer=tf.zeros_like(terms[:, 0]),
+        reverse=True,
+    )
+    return tf.transpose(sums)
+
+
+def generalized_advantages(
+    rewards: tf.Tensor,
+    values: tf.Tensor,
+    next_values: tf.Tensor,
+    terminated: tf.Tensor,
+    truncated: tf.Tensor,
+    mask: tf.Tensor,
+    gamma: float,
+    gae_lambda: float,
+) -> tf.Tensor:
+    """A[t] = Σₖ (γλ)ᵏ δ[t + k] within an episode, where δ = r + γ(1 − terminated) V(s′) − V(s).
+
+    All are [environment, time]. `next_values` holds the value of the true final observation at an
+    episode's end. With λ = 1, A + V is the discounted reward-to-go.
+    """
+    errors = tf.where(mask, td_target(rewards, terminated, next_values, gamma) - values, 0.0)
+    return discounted_sum(errors, terminated | truncated | ~mask, gamma * gae_lambda)

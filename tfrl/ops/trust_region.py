@@ -1,0 +1,58 @@
+"""The linear algebra and the line search of a natural-gradient step."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+
+def _dot(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(left * right)
+
+
+def conjugate_gradient(
+    product: Callable[[tf.Tensor], tf.Tensor], target: tf.Tensor, iterations: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Solve A x = `target`, given `product(v)` = A v for a positive semi-definite A. Returns x and xᵀA x.
+
+    It stops early once the residual is 1e-5 of `target`, so a zero target gives a zero solution.
+    """
+    tolerance = 1e-10 * _dot(target, target)
+
+    def improve(solution: tf.Tensor, residual: tf.Tensor, direction: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        image = product(direction)
+        error, curvature = _dot(residual, residual), _dot(direction, image)
+        step = tf.where(curvature > 0, error / curvature, 0.0)
+        residual -= step * image
+        return solution + step * direction, residual, residual + _dot(residual, residual) / error * direction
+
+    solution, residual, _ = tf.while_loop(
+        lambda _, residual, __: _dot(residual, residual) > tolerance,
+        improve,
+        (tf.zeros_like(target), target, target),
+        maximum_iterations=iterations,
+        parallel_iterations=1,
+    )
+    return solution, _dot(solution, target - residual)
+
+
+def full_step(direction: tf.Tensor, curvature: tf.Tensor, max_kl: float) -> tf.Tensor:
+    """sqrt(2δ / xᵀF x) · x, whose quadratic KL is δ. Without curvature there is no step."""
+    return tf.where(curvature > 0, tf.sqrt(2 * max_kl / curvature), 0.0) * direction
+
+
+def line_search(
+    acceptable: Callable[[tf.Tensor], tf.Tensor], shrink: float, tries: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The first fraction shrinkʲ, for j below `tries`, that is acceptable, and j. If none is: 0 and `tries`."""
+
+    def attempt(failures: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        found = acceptable(shrink**failures)
+        return tf.where(found, failures, failures + 1), found
+
+    failures, found = tf.while_loop(
+        lambda failures, found: ~found & (failures < tries),
+        attempt,
+        (tf.constant(0.0), tf.constant(False)),
+        parallel_iterations=1,
+    )
+    return tf.where(found, shrink**failures, 0.0), failures

@@ -1,0 +1,1 @@
+"""Progress, CSV, TensorBoard, plots, video and callbacks."""

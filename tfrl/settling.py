@@ -1,0 +1,71 @@
+"""Settling a new trainer's config: between the user's settings, a stored run and the other ranks."""
+
+import dataclasses
+from typing import Any
+
+from tfrl.config.base import Config
+from tfrl.config.code import check_agreement, record
+from tfrl.config.errors import UsageError
+from tfrl.config.resolve import Stored, resolve
+from tfrl.distributed.communicator import Communicator
+from tfrl.envs.make import is_instance
+from tfrl.storage.run_folder import RunFolder, settings_in
+from tfrl.storage.snapshots import algorithm_name
+
+
+def settle_config(
+    trainer_class: Any, given: dict[str, Any], preset: Any, resume_if_exists: bool, communicator: Communicator
+) -> tuple[Config, RunFolder | None, bool]:
+    """The config, the run folder if there is one, and whether that holds a run to continue."""
+    one_copy = is_instance(given.get("env"))
+    config = resolve(trainer_class.Config, given, preset, communicator.size, one_copy)
+    algo = algorithm_name(trainer_class)
+    _check_ranks_agree({"algo": algo} | record(config), communicator)
+    if config.run_dir is None:
+        if resume_if_exists:
+            raise UsageError("resume_if_exists needs a run_dir to look in.")
+        return config, None, False
+    folder = RunFolder(config.run_dir)
+
+    def inspect() -> dict[str, Any] | None:
+        folder.check_free(resume_if_exists)
+        return folder.read_config() if folder.holds_run() else None
+
+    stored = communicator.on_root(inspect)
+    if stored is not None:
+        if stored.get("snapshot"):
+            raise UsageError(
+                f"{folder.name} is a snapshot, not a run. Load it, and give a new folder as run_dir."
+            )
+        if "num_envs" not in given and not isinstance(preset, Stored):
+            config = resolve(
+                trainer_class.Config, given | {"num_envs": stored["num_envs"]}, preset, 1, one_copy
+            )
+        risen = (
+            {"num_envs": stored["num_envs"]}
+            if stored["num_envs"] < config.num_envs == communicator.size
+            else {}
+        )
+        check_agreement(
+            settings_in(stored) | {"algo": stored["algo"]},
+            record(config) | {"algo": algo} | risen,
+            folder.name,
+        )
+        config = dataclasses.replace(config, num_envs=max(config.num_envs, communicator.size))
+    return config, folder, stored is not None
+
+
+def _check_ranks_agree(settings: dict[str, Any], communicator: Communicator) -> None:
+    first, *others = communicator.gather_all(settings)
+    for rank, theirs in enumerate(others, 1):
+        for name in first.keys() - {"verbose"}:
+            differs = (
+                (first[name] is None) != (theirs.get(name) is None)
+                if name == "run_dir"
+                else first[name] != theirs.get(name)
+            )
+            if differs:
+                raise UsageError(
+                    f"The ranks have different settings: {name} is {first[name]!r} on rank 0 and {theirs.get(name)!r} "
+                    f"on rank {rank}. Give all the same ones, the seed too: tfrl gives each environment its own stream."
+                )

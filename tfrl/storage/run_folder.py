@@ -1,0 +1,170 @@
+"""The folder of one run: its settings, its lock and its checkpoints."""
+
+import contextlib
+import importlib.metadata
+import json
+import platform
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+import tfrl
+from tfrl.config.errors import UsageError
+from tfrl.messages import notice
+from tfrl.storage.checkpoint import (
+    FORMAT_VERSION,
+    DamagedCheckpoint,
+    Sections,
+    newer_format,
+    read_checkpoint,
+    write_checkpoint,
+)
+from tfrl.storage.files import make_folder, replacing
+
+PACKAGES = ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "numpy")
+#: The keys of `config.json` that are not settings.
+NOT_SETTINGS = ("algo", "format_version", "snapshot", "versions")
+
+
+class RunFolder:
+    """A run, or a snapshot, which is a run folder with one checkpoint and no logs."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.name = str(path)
+        self.config_path = self.path / "config.json"
+        self.checkpoint_folder = self.path / "checkpoints"
+        self.best = self.checkpoint_folder / "best.npz"
+
+    def holds_run(self) -> bool:
+        return any(
+            (self.path / name).exists() for name in ("config.json", "progress.csv", "checkpoints", "policy")
+        )
+
+    def reserve(self) -> bool:
+        """Make the folder, and say whether it is new. Commands that start together then differ in theirs."""
+        make_folder(self.path.parent)
+        with contextlib.suppress(FileExistsError):
+            self.path.mkdir()
+            return True
+        return False
+
+    def read_config(self) -> dict[str, Any]:
+        if not self.config_path.is_file():
+            cause = (
+                "has no config.json, so it holds no run and no checkpoint"
+                if self.path.exists()
+                else "does not exist"
+            )
+            raise UsageError(
+                f"{self.name} {cause}. Give the folder of a run, or one that trainer.save wrote."
+            )
+        try:
+            record = json.loads(self.config_path.read_bytes())
+            version, _ = int(record["format_version"]), record["algo"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"{self.config_path} is damaged, or is not tfrl's ({error!r}).") from None
+        if version > FORMAT_VERSION:
+            raise newer_format(self.config_path, version)
+        return record
+
+    def write_config(self, algo: Any, settings: dict[str, Any], snapshot: bool = False) -> None:
+        versions = {"tfrl": tfrl.__version__, "python": platform.python_version()}
+        for package in PACKAGES:
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # as with tensorflow-cpu
+                versions[package] = importlib.metadata.version(package)
+        record = {
+            "algo": algo,
+            **settings,
+            "format_version": FORMAT_VERSION,
+            "snapshot": snapshot,
+            "versions": versions,
+        }
+        with replacing(self.config_path) as file:
+            file.write(json.dumps(record, indent=2).encode() + b"\n")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other writers out. The system drops the lock when its process dies."""
+        make_folder(self.path)
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(
+                f"{self.name} is in use by a run that is training. Wait for it, or use another folder."
+            ) from None
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write to {self.name}: {error.strerror}. Choose another folder."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def check_free(self, resuming: bool) -> None:
+        """Refuse a folder that is in use or, unless `resuming`, holds a run."""
+        if (self.path / ".lock").exists():
+            with self.locked():
+                pass
+        if not resuming:
+            self.check_empty()
+
+    def check_empty(self) -> None:
+        if self.holds_run():
+            raise UsageError(
+                f"{self.name} already holds a run. Continue it with --resume or resume_if_exists, or use another folder."
+            )
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.checkpoint_folder.glob("step-*.npz"))
+
+    def save(self, steps: int, sections: Sections, keep: int) -> None:
+        make_folder(self.checkpoint_folder)
+        path = self.checkpoint_folder / f"step-{steps:012d}.npz"
+        write_checkpoint(path, sections)
+        # Any later one was damaged, or is from a future that this run has gone back on.
+        kept = [checkpoint for checkpoint in self.checkpoints() if checkpoint <= path][-keep:]
+        for stale in (*self.checkpoints(), *self.checkpoint_folder.glob(".*.partial")):
+            if stale not in kept:
+                stale.unlink()
+
+    def save_best(self, sections: Sections) -> None:
+        make_folder(self.checkpoint_folder)
+        write_checkpoint(self.best, sections)
+
+    def read_best(self, names: Iterable[str]) -> Sections:
+        if not self.best.exists():
+            raise UsageError(
+                f"{self.name} has no best policy, since it was never evaluated in training. Leave out --best."
+            )
+        return read_checkpoint(self.best, names)
+
+    def read_newest(self, names: Iterable[str]) -> Sections:
+        """The newest checkpoint that is whole."""
+        damage: list[str] = []
+        for path in reversed(self.checkpoints()):
+            try:
+                sections = read_checkpoint(path, names)
+            except FileNotFoundError:
+                if path.is_symlink():
+                    raise
+                return self.read_newest(names)  # the run is training, and has just replaced it
+            except DamagedCheckpoint as error:
+                damage.append(str(error))
+                continue
+            if damage:
+                notice(f"{' '.join(damage)} Using the earlier {path.name} instead.")
+            return sections
+        raise UsageError(
+            " ".join(damage)
+            or f"{self.name} has no checkpoint yet. To start it again, use --resume-if-exists."
+        )
+
+
+def settings_in(record: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in record.items() if name not in NOT_SETTINGS}

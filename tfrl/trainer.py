@@ -1,0 +1,534 @@
+"""The base of every algorithm: what users call, and the hooks that they override."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl import ops
+from tfrl.config import base
+from tfrl.config.base import Metrics
+from tfrl.config.code import record
+from tfrl.config.errors import UsageError
+from tfrl.config.fields import Setting, settings_of
+from tfrl.distributed.communicator import Communicator, world
+from tfrl.distributed.mpi_adam import broadcast_variables
+from tfrl.envs.limits import time_limit
+from tfrl.envs.make import narrowed
+from tfrl.envs.pool import Pool
+from tfrl.envs.skills import is_one_of
+from tfrl.envs.spaces import Layout
+from tfrl.envs.trials import observation_layout
+from tfrl.experience.actors import Runtime, has_convolutions
+from tfrl.experience.agent import Agent
+from tfrl.experience.batches import Random, Rollout, bucket, padded
+from tfrl.experience.behaviours import Sampling
+from tfrl.experience.collector import Behaviour, Collector
+from tfrl.experience.episodes import Outcome
+from tfrl.experience.evaluation import Evaluation, run_episodes
+from tfrl.experience.inference import Inference, Signature
+from tfrl.interrupts import Abandoned, Interrupts
+from tfrl.learning.compiler import Compiler
+from tfrl.learning.descent import Descent, LossFunction
+from tfrl.learning.optimizers import make_optimizer
+from tfrl.loop import Loop, Marks, spent_notice
+from tfrl.models.factory import NetworkFactory, seeded_layers
+from tfrl.models.heads import StochasticHead
+from tfrl.models.networks import Network, Policy
+from tfrl.models.own import MovingStatistics
+from tfrl.reporting import summary
+from tfrl.reporting.callbacks import Callback
+from tfrl.reporting.history import History
+from tfrl.reporting.logbook import Logbook
+from tfrl.reporting.video import recording
+from tfrl.settling import settle_config
+from tfrl.storage import exports, snapshots
+from tfrl.storage.checkpoint import read_checkpoint
+from tfrl.storage.run_folder import RunFolder
+from tfrl.storage.state import State
+from tfrl.streams import Stream, derived_seed, generator
+
+#: Steps, over all environments, that start the observation statistics.
+WARM_UP_STEPS = 256
+
+
+class Trainer:
+    """Trains a policy. Subclass it and write `collect` and `update`, or subclass an algorithm.
+
+    `env` is a Gymnasium id, a function that makes an environment, or one instance. Each field of
+    `Config` is a keyword argument, and overrides the `preset`. With `resume_if_exists`, a run in
+    `run_dir` is continued. An `inference_only` trainer makes nothing that only training needs.
+    """
+
+    Config: ClassVar[Any] = base.Config
+    #: Makes the head that turns the policy's outputs into actions.
+    Head: ClassVar[Any] = StochasticHead
+
+    policy: Policy
+    #: Environment steps and updates so far, over all ranks.
+    steps: int
+    iterations: int
+    #: This rank's generator for `collect` and `update`. It is seeded afresh for each iteration.
+    rng: np.random.Generator
+
+    def __init__(
+        self,
+        env: Any = None,
+        *,
+        preset: str | None = None,
+        resume_if_exists: bool = False,
+        inference_only: bool = False,
+        **settings: Any,
+    ) -> None:
+        given = settings if env is None else settings | {"env": env}
+        self.communicator: Communicator = Communicator() if inference_only else world()
+        config, self._folder, resuming = settle_config(
+            type(self), given, preset, resume_if_exists, self.communicator
+        )
+        self._config, self._given, self.inference_only = config, set(given), inference_only
+        self.steps, self.iterations, self.stop_training = 0, 0, False
+        self._marks, self._interrupts = Marks(), Interrupts()
+        self._logbook = Logbook(self.communicator, config.log_info)
+        self._indices = self.communicator.share(config.num_envs)
+        self._pool = Pool(config, self.communicator.size)
+        self.observation_space = self._pool.first.observation_space
+        self.action_space = narrowed(self._pool.first.action_space, config.action_low, config.action_high)
+        self._known_checkpoint: list[Path] = []
+        self._begin_iteration()
+
+        self._state = State(vars(self), ignored=("_constructed", "_prediction_rng"))
+        with seeded_layers(derived_seed(config.seed, Stream.WEIGHTS)):
+            self._build()
+        if not inference_only:
+            self._prepare_training()
+        if self._folder is not None:
+            self._take_folder(self._folder, resuming)
+        self._constructed = True
+
+    # The hooks.
+
+    def build(self) -> None:
+        """Make extra models, optimizers and variables. As attributes they are checkpointed and synchronised."""
+
+    def collect(self) -> Any:
+        """Gather the experience for one update, usually with `self.rollout`."""
+        raise NotImplementedError(f"{type(self).__name__} must define collect(). See docs/extending.md.")
+
+    def update(self, batch: Any) -> Metrics | None:
+        """Learn from what `collect` returned. Any metrics returned are logged."""
+        raise NotImplementedError(f"{type(self).__name__} must define update(batch). See docs/extending.md.")
+
+    # Tools for the hooks.
+
+    def rollout(self, steps: int, whole_episodes: bool = False, deterministic: bool = False) -> Rollout:
+        """Run the policy for `steps` in each environment and, for `whole_episodes`, on to each episode's end.
+
+        Observation statistics stay frozen until the update is over. They start from a warm-up,
+        which takes the first steps of the first rollout.
+        """
+
+        def gather(length: int) -> Rollout:
+            actor = self._runtime.actor(len(self._indices))
+            behaviour = Sampling(actor, self.policy.head, self._acting_streams(), length, deterministic)
+            return self._gather(behaviour, length, whole_episodes, self._interrupts.check)
+
+        preprocessor, remaining = self.policy.preprocessor, steps
+        if preprocessor.normalizer is not None and self.iterations == 0 and not self._unobserved:
+            warm_up = max(1, min(steps // 2, -(-WARM_UP_STEPS // self.config.num_envs)))
+            remaining = steps if whole_episodes else max(1, steps - warm_up)
+            if self.steps == 0:
+                first = gather(warm_up)
+                preprocessor.observe(first.observations, first.mask, self.communicator)
+        batch = gather(remaining)
+        self._unobserved.append(batch)
+        return padded(batch, self._padded_length(int(self.communicator.max(batch.mask.shape[1])), steps))
+
+    def minimize(
+        self, loss_fn: LossFunction, variables: Iterable[Any], optimizer: keras.Optimizer
+    ) -> Metrics:
+        """One step on a loss: differentiate, average over ranks, clip, apply.
+
+        `loss_fn()` returns a scalar, or a scalar and metrics. Both are logged and returned, the loss
+        under the optimizer's name: `self.model_optimizer` gives `model_loss`.
+        """
+        return self._descent.minimize(loss_fn, variables, optimizer)
+
+    def gradient(
+        self, loss_fn: LossFunction, variables: Sequence[Any], name: str = "loss"
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """A loss and its flat gradient, each averaged over ranks."""
+
+        def differentiate() -> tf.Tensor:
+            gradients, metrics = self._descent.gradients(loss_fn, variables, name)
+            self.record(metrics)
+            return ops.flatten([metrics[name], *gradients])
+
+        joined = self.over_ranks(differentiate)
+        return joined[0], joined[1:]
+
+    def over_ranks(self, function: Callable[[], tf.Tensor]) -> tf.Tensor:
+        """The average over ranks of what `function` computes from this rank's data."""
+        return self._learners.mean(self._compiler.kernel(function))
+
+    def record(self, metrics: Mapping[str, Any]) -> None:
+        """Log the mean of each scalar as `train/<name>`, or the largest if its name starts with `max_`."""
+        self._logbook.recorder.record(metrics)
+
+    def make_optimizer(self, learning_rate: float | None = None) -> keras.Optimizer:
+        """A new optimizer of the configured kind, by default at the configured rate."""
+        rate = self.config.learning_rate if learning_rate is None else learning_rate
+        optimizer = make_optimizer(self.config.optimizer, rate, copy=bool(self._state.optimizers()))
+        if learning_rate is not None:
+            optimizer.learning_rate = learning_rate
+        return optimizer
+
+    def normalize(self, observations: Any) -> Any:
+        """Raw observations, with any leading axes, as networks get them."""
+        return self.policy.preprocessor.prepare(observations)
+
+    def distribution(self, batch: Rollout) -> Any:
+        """The policy's distribution at each step, with `log_prob`, `entropy` and `kl_divergence`."""
+        return self.policy.head.distribution(self._parameters(batch))
+
+    # What users call.
+
+    @property
+    def config(self) -> Any:
+        """The settings, which cannot change."""
+        return self._config
+
+    @property
+    def history(self) -> History:
+        """Each column of `progress.csv` as a list."""
+        return self._logbook.history
+
+    @property
+    def title(self) -> str:
+        env = self._pool.first.unwrapped
+        return f"{type(self).__name__} on {env.spec.id if env.spec else type(env).__name__}"
+
+    def train(
+        self,
+        total_steps: float | None = None,
+        *,
+        more_steps: float | None = None,
+        callbacks: Iterable[Callback] = (),
+    ) -> History:
+        """Train until `total_steps` are done in all, or for `more_steps`. By default the config's budget."""
+        if self.inference_only:
+            raise UsageError("This trainer was made with inference_only=True. Load it again without that.")
+        if total_steps is not None and more_steps is not None:
+            raise UsageError("Give total_steps or more_steps, not both.")
+        callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks)
+        if not all(isinstance(callback, Callback) for callback in callbacks):
+            raise UsageError("callbacks must be a list of instances of tfrl.Callback.")
+        budget = total = self.config.total_steps
+        if total_steps is not None:
+            budget = total = _count("total_steps", total_steps)
+        if more_steps is not None:
+            budget = self.steps + _count("more_steps", more_steps)
+        if self._logbook.logged_steps >= budget:
+            if self.communicator.rank == 0:
+                spent_notice(self.steps, budget)
+            Loop(self, budget, callbacks).finish_spent_run()
+        else:
+            self._config = dataclasses.replace(self.config, total_steps=max(total, budget))
+            self.stop_training = False
+            Loop(self, budget, callbacks).run()
+        return self.history.copy()
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        deterministic: bool = True,
+        action_mask: Any = None,
+        **previous: Any,
+    ) -> tuple[Any, Any]:
+        """The action for one raw observation or a batch, and the next state, which is `None` without memory.
+
+        A policy trained on trials also takes `previous_action`, `previous_reward` and `previous_done`.
+        """
+        rng = None if deterministic else self._prediction_rng
+        return self._inference.predict(observation, state, rng, action_mask, previous)
+
+    def evaluate(
+        self,
+        episodes: int | None = None,
+        deterministic: bool = True,
+        seed: int | None = None,
+        video: str | Path | None = None,
+    ) -> Evaluation:
+        """Run fresh episodes, which are the same for the same `seed`, and record them if `video` names a file.
+
+        By default there are `eval_episodes` of them, or one for a video. Under MPI each rank that calls runs them all.
+        """
+        usual = self.config.eval_episodes if video is None else 1
+        numbers = range(_count("episodes", usual if episodes is None else episodes))
+        seed = self.config.seed if seed is None else _count("seed", seed, low=0)
+        with contextlib.nullcontext() if video is None else recording(self.config, Path(video)) as camera:
+            return Evaluation.of(self._run_episodes(numbers, seed, Stream.EVALUATION, deterministic, camera))
+
+    def export(self, path: str | Path, format: str = "savedmodel", model_version: int | None = None) -> Path:
+        """Write the policy as a `savedmodel` or for `litert`, and return its folder. Rank 0 alone writes."""
+        folder = Path(path).expanduser()
+        if model_version is not None:
+            folder /= str(_count("model_version", model_version, low=0))
+        if self.communicator.rank == 0:
+            exports.export(self._inference, self._exported_models(), folder, format, self.steps)
+        return folder
+
+    def save(self, path: str | Path) -> None:
+        """Write the whole state into a folder, for `tfrl.load` or `restore`. Under MPI every rank must call it."""
+        folder, sections = RunFolder(path), snapshots.capture(self)
+
+        def write() -> None:
+            if folder.holds_run() and not folder.read_config().get("snapshot"):
+                raise UsageError(
+                    f"{path} holds a run, which a snapshot would overwrite. Choose another folder."
+                )
+            with folder.locked():
+                folder.save(self.steps, sections, keep=1)
+                self._write_config(folder, snapshot=True)
+
+        self.communicator.on_root(write)
+
+    def restore(self, path: str | Path, best: bool = False) -> Self:
+        """Take on the state of a run, a snapshot or one checkpoint file. `best` needs `inference_only`."""
+        if best and not self.inference_only:
+            raise UsageError(
+                "The best policy is kept without its training state. Load it with inference_only=True."
+            )
+        folder = RunFolder(path)
+        read = folder.read_best if best else folder.read_newest
+        snapshots.restore(
+            self, functools.partial(read_checkpoint, folder.path) if folder.path.is_file() else read, path
+        )
+        return self
+
+    def close(self) -> None:
+        """Close the environments now. Dropping the trainer does so too."""
+        self._pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return summary.as_text(self) if "_constructed" in vars(self) else super().__repr__()
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_constructed" in vars(self) and (name in settings_of(self.Config) or name == "config"):
+            current = vars(self).get(name, self)
+            if current is self or isinstance(current, keras.Layer | keras.Optimizer):
+                raise AttributeError(
+                    f"{name} cannot be set on a trainer, whose updates are compiled. Construct a new one. "
+                    "To change a rate, assign to an optimizer's learning_rate."
+                )
+        super().__setattr__(name, value)
+
+    # What the two families extend.
+
+    def _assemble(self, factory: NetworkFactory, head: Any) -> None:
+        """Make the built-in networks, before `build` adds to them."""
+        self.policy = factory.policy(head)
+
+    def _remembering_critic(self) -> Network | None:
+        return None
+
+    def _critic_signatures(self) -> dict[str, Signature]:
+        return {}
+
+    def _exported_models(self) -> list[keras.Layer]:
+        return [self.policy]
+
+    def _prepare_training(self, own_dtypes: bool = False, keep_infos: bool = False) -> None:
+        envs = self._pool.for_training(len(self._indices))
+        keep_infos = keep_infos or bool(self.config.log_info)
+        self._collector = Collector(
+            self._agent, envs, self._indices, self.config.seed, own_dtypes, keep_infos
+        )
+
+    def _begin_iteration(self) -> None:
+        self.rng = generator(self.config.seed, Stream.UPDATE, self.iterations, self.communicator.rank)
+        self._unobserved: list[Rollout] = []
+
+    def _end_iteration(self) -> None:
+        self._logbook.recorder.settle(self.steps)
+        self._descent.check_all_optimized()
+        for batch in self._unobserved:
+            self.policy.preprocessor.observe(batch.observations, batch.mask, self.communicator)
+            self._moving_statistics.observe(batch)
+        self._moving_statistics.average(self._learners)
+        self._unobserved = []
+        self.iterations += 1
+
+    def _row_metrics(self) -> Metrics:
+        """Figures that are computed only when a row is logged."""
+        rates = {name: each.learning_rate for name, each in self._state.optimizers().items() if each.built}
+        named = {
+            name.removesuffix("optimizer") + "learning_rate": rate.numpy() for name, rate in rates.items()
+        }
+        return named | self.policy.preprocessor.statistics()
+
+    def _environment_states(self) -> list[dict[str, Any]]:
+        return self._collector.state()
+
+    def _load_environment_states(self, states: list[dict[str, Any]]) -> None:
+        self._collector.seed = self.config.seed
+        for row, state in enumerate(states):
+            self._collector.load_state(row, state)
+
+    def _objects_state(self) -> dict[str, Any]:
+        return {}
+
+    def _load_objects_state(self, state: dict[str, Any]) -> None:
+        pass
+
+    def _replay_state(self) -> list[Any]:
+        return []
+
+    def _share_replay(self, rings: list[Any]) -> list[list[Any]]:
+        return [[] for _ in range(self.communicator.size)]
+
+    def _load_replay_state(self, rings: list[Any]) -> None:
+        pass
+
+    @property
+    def _learners(self) -> Communicator:
+        """The ranks that take gradient steps together."""
+        return self.communicator
+
+    # The rest.
+
+    def _build(self) -> None:
+        config = self.config
+        observations, actions = (
+            observation_layout(self.observation_space, config.image_size),
+            Layout(self.action_space, "action"),
+        )
+        factory = NetworkFactory(config, observations, actions, time_limit(self._pool.first))
+        self._assemble(factory, type(self).Head(actions, config))
+        policy = self.policy
+        self.build()
+        if self.policy is not policy:
+            raise UsageError(
+                "build() replaced self.policy. Pass your own network as the setting policy= instead."
+            )
+        models = self._state.models()
+        for name, model in models.items():
+            if not model.built:
+                raise UsageError(
+                    f"self.{name} has no weights yet. In build(), give it a keras.Input or call it once."
+                )
+        broadcast_variables(self._state.variables().values(), self.communicator)
+
+        # XLA's convolutions on a CPU are many times slower than TensorFlow's own.
+        suits_xla = not has_convolutions(list(models.values())) or bool(tf.config.get_visible_devices("GPU"))
+        xla = suits_xla if config.jit_compile is None else config.jit_compile
+        self._compiler = Compiler(xla, self._learners.size, config.run_eagerly)
+        self._descent = Descent(config, self._state, self._learners, self._compiler, self._logbook.recorder)
+        self._moving_statistics = MovingStatistics(list(models.values()))
+        self._agent = Agent(self.policy, self._remembering_critic(), config.action_masks)
+        self._inference = Inference(self._agent, self._critic_signatures(), is_one_of(self._pool.first))
+
+    @functools.cached_property
+    def _runtime(self) -> Runtime:
+        return Runtime(self._agent)
+
+    @functools.cached_property
+    def _prediction_rng(self) -> np.random.Generator:
+        return generator(self.config.seed, Stream.PREDICTION)
+
+    def _parameters(self, batch: Rollout) -> tf.Tensor:
+        outputs = self.policy.output_layer(
+            self._features(self.policy, batch, self._agent.policy_state(batch.state))
+        )
+        return self.policy.head.parameters(outputs, batch.action_masks)
+
+    def _features(self, network: Network, batch: Rollout, state: Any) -> tf.Tensor:
+        return network.features(batch.observations, batch.starts, state)
+
+    def _acting_streams(self) -> list[np.random.Generator]:
+        return [generator(self.config.seed, Stream.ACTING, index, self.steps) for index in self._indices]
+
+    def _gather(
+        self, behaviour: Behaviour, steps: int, whole_episodes: bool, check: Callable[[], None]
+    ) -> Rollout:
+        """Collect and count a rollout, unless any rank gives it up."""
+        draft = None
+        with contextlib.suppress(Abandoned):
+            draft = self._collector.draft(behaviour, steps, whole_episodes, check)
+        taken = sum(map(len, draft.rewards)) if draft else 0
+        total, abandoned = self.communicator.sum(np.array([taken, draft is None])).tolist()
+        if abandoned or draft is None:
+            raise Abandoned
+        batch = self._collector.commit(draft)._replace(
+            count=np.float32(total / self.communicator.size),
+            progress=np.float32(self.steps / self.config.total_steps),
+            random=Random(self.rng.integers(2**62)),
+            infos=draft.infos if getattr(self.config, "her", False) else None,
+        )
+        self._logbook.add(draft.outcomes, draft.infos)
+        self.steps += total
+        return batch
+
+    def _padded_length(self, length: int, steps: int) -> int:
+        """One of a few lengths, and none beyond what the time limit allows."""
+        limit = time_limit(self._pool.first)
+        return max(length, min(bucket(length, steps), steps - 1 + limit) if limit else bucket(length, steps))
+
+    def _run_episodes(
+        self, numbers: range, seed: int, stream: Stream, deterministic: bool, camera: Any = None
+    ) -> list[Outcome]:
+        if not numbers:
+            return []
+        training = 0 if self.inference_only else len(self._indices)
+        copies = min(len(numbers), max(self.config.num_envs, 5, min(len(numbers) // 20, 256)))
+        envs = [camera[0]] if camera else self._pool.for_evaluation(copies, training)
+        if self._pool.is_single and training:
+            self._collector.astray.add(0)
+        seeds = [derived_seed(seed, stream, number) for number in numbers]
+        return run_episodes(
+            self._agent,
+            self._runtime.actor(len(envs)),
+            envs,
+            seeds,
+            deterministic,
+            camera[1] if camera else self._interrupts.check,
+        )
+
+    def _take_folder(self, folder: RunFolder, resuming: bool) -> None:
+        def claim() -> bool:
+            with folder.locked():
+                if not resuming:
+                    folder.check_empty()
+                if not folder.config_path.exists():
+                    self._write_config(folder)
+                self._note_checkpoint()
+            return bool(self._known_checkpoint)
+
+        if self.communicator.on_root(claim):
+            self.restore(folder.name)
+
+    def _note_checkpoint(self) -> None:
+        assert self._folder is not None
+        self._known_checkpoint = self._folder.checkpoints()[-1:]
+
+    def _write_config(self, folder: RunFolder, snapshot: bool = False) -> None:
+        folder.write_config(snapshots.algorithm_name(type(self)), record(self.config), snapshot)
+
+
+def _count(name: str, value: Any, low: int = 1) -> int:
+    return Setting(name, int, False, None, low=low).read(value)
