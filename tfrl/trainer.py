@@ -194,7 +194,14 @@ class Trainer:
 
     def distribution(self, batch: Rollout) -> Any:
         """The policy's distribution at each step, with `log_prob`, `entropy` and `kl_divergence`."""
-        return self.policy.head.distribution(self._parameters(batch))
+        return self.policy.head.distribution(self.parameters(batch))
+
+    def parameters(self, batch: Rollout) -> tf.Tensor:
+        """What defines that distribution: means, log standard deviations and masked logits, end to end."""
+        outputs = self.policy.output_layer(
+            self._features(self.policy, batch, self._agent.policy_state(batch.state))
+        )
+        return self.policy.head.parameters(outputs, batch.action_masks)
 
     # What users call.
 
@@ -450,12 +457,6 @@ class Trainer:
     @functools.cached_property
     def _prediction_rng(self) -> np.random.Generator:
         return generator(self.config.seed, Stream.PREDICTION)
-
-    def _parameters(self, batch: Rollout) -> tf.Tensor:
-        outputs = self.policy.output_layer(
-            self._features(self.policy, batch, self._agent.policy_state(batch.state))
-        )
-        return self.policy.head.parameters(outputs, batch.action_masks)
 
     def _features(self, network: Network, batch: Rollout, state: Any) -> tf.Tensor:
         return network.features(batch.observations, batch.starts, state)

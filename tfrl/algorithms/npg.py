@@ -54,16 +54,12 @@ class NPG(OnPolicyTrainer):
 
     def fisher_product(self, batch: Rollout, vector: tf.Tensor) -> tf.Tensor:
         """F v, where the Fisher matrix F is the Hessian of the KL at the policy that acted."""
-        variables = self.policy_variables
 
-        def product() -> tf.Tensor:
-            with tf.GradientTape() as outer:
-                with tf.GradientTape() as inner:
-                    kl = self.kl(batch)
-                slope = tf.reduce_sum(ops.flat_gradient(inner, kl, variables) * vector)
-            return ops.flat_gradient(outer, slope, variables)
+        def kl(parameters: tf.Tensor) -> tf.Tensor:
+            old, new = map(self.policy.head.distribution, (batch.parameters, parameters))
+            return batch.mean(old.kl_divergence(new))
 
-        return self.over_ranks(product)
+        return self.over_ranks(lambda: ops.fisher_product(lambda: self.parameters(batch), kl, self.policy_variables, vector))
 
     def move_policy(self, weights: tf.Tensor) -> None:
         for variable, value in zip(

@@ -204,7 +204,7 @@ class OffPolicyTrainer(ActorCritic):
         rng = generator(config.seed, Stream.REPORTING, self.steps)
         if self._reference is None:
             self._reference = tuple(self._replaying.sample(rng)[:2])
-        samples = dict(zip(("q", "policy_q", "action"), self._on_reference(*self._reference), strict=True))
+        samples = dict(zip(("q", "policy_q", "action"), self._reference_values(*self._reference), strict=True))
         if self.parameter_noise is not None:
             samples["perturbed_action"] = self.parameter_noise.actions(self._reference[0], rng)[1]
             metrics["param_noise_sigma"] = self._noise_sigma.numpy()
@@ -212,6 +212,7 @@ class OffPolicyTrainer(ActorCritic):
             metrics |= {f"reference_mean_{name}": np.mean(values), f"reference_std_{name}": np.std(values)}
         return metrics
 
+    @compiled
     def _reference_values(self, observations: Any, actions: Any) -> tuple[tf.Tensor, ...]:
         head = self.policy.head
         chosen = head.finish(head.propose(self.policy.step(observations)[0]))
@@ -244,7 +245,7 @@ class OffPolicyTrainer(ActorCritic):
             self._noise_sigma = self.parameter_noise.sigma
         #: The observations and actions of one fixed batch, on which statistics are logged.
         self._reference: tuple[Any, ...] | None = None
-        self._on_reference = tf.function(self._reference_values, autograph=False)
+        
 
     def _prepare_training(self, own_dtypes: bool = True, keep_infos: bool = False) -> None:
         self._replaying = Replaying(

@@ -154,7 +154,7 @@ class OnPolicyTrainer(ActorCritic):
             )
             advantages = ops.generalized_advantages(*steps, config.gae_lambda)
             gains = advantages if config.value_target == "gae" else ops.generalized_advantages(*steps, 1.0)
-            parameters = self._parameters(batch)
+            parameters = self.parameters(batch)
             log_probs = self.policy.head.distribution(parameters).log_prob(batch.actions)
             return {
                 "values": values,

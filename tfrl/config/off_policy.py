@@ -24,7 +24,7 @@ class OffPolicyConfig(CriticConfig):
 
     total_steps: int = 30_000
     num_envs: int = 1
-    hidden_sizes: tuple[int, ...] = (256, 256)
+    hidden_sizes: tuple[int, ...] = (128, 128)
     activation: Activation = "relu"
     observation_clip: float = 5.0
     popart_rate: float = 1e-3
@@ -37,7 +37,7 @@ class OffPolicyConfig(CriticConfig):
     gradient_steps: int | None = setting(
         None, "Updates in a round. Unset: one per collected step (dqn: one per four).", low=1
     )
-    batch_size: int = setting(256, "Transitions in a minibatch, over all workers.", low=1)
+    batch_size: int = setting(128, "Transitions in a minibatch, over all workers.", low=1)
     tau: float = setting(0.005, "How far targets move toward their networks.", above=0, high=1)
     target_update: Literal["step", "round"] = setting(
         "step", "Move targets with each policy update, or once a round."
@@ -164,7 +164,6 @@ class DQNConfig(OffPolicyConfig):
 
     total_steps: int = 300_000
     train_freq: int = 64
-    batch_size: int = 128
     lr_schedule: Literal["constant", "linear", "cosine"] = "linear"
     tau: float = 0.01
     max_grad_norm: float | None = 10.0

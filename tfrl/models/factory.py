@@ -15,7 +15,7 @@ from tfrl.envs.spaces import Layout
 from tfrl.envs.trials import is_trial_space
 from tfrl.models.encoders import Encoder, dense_layers, orthogonal
 from tfrl.models.heads import Head
-from tfrl.models.memory import Memory, Recurrent
+from tfrl.models.memory import Gated, Memory, Recurrent
 from tfrl.models.networks import Duelling, Network, Policy, QFunction, Torso
 from tfrl.models.own import Own, make_independent
 from tfrl.models.popart import Affine
@@ -142,9 +142,7 @@ class NetworkFactory:
                 cell.set_weights(own.original().get_weights())
             return Recurrent(cell)
         if kind != "snail":
-            return Recurrent(
-                (keras.layers.GRUCell if kind == "gru" else keras.layers.LSTMCell)(self.config.sequence_units)
-            )
+            return Gated(kind, self.config.sequence_units)
         if self.episode_bound is None:
             raise UsageError(
                 "SNAIL needs a bound on an episode's length, and this environment has none. Set max_episode_steps."

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfrl import ops
 from tfrl.config.errors import UsageError
 
 
@@ -74,3 +75,48 @@ class Recurrent(Memory):
             states = tf.nest.pack_sequence_as(list(self.cell.state_size), states)
         output, states = self.cell(features, states)
         return output, tf.concat(tf.nest.flatten(states), -1)
+
+
+class Gated(Recurrent):
+    """Keras's GRU or LSTM cell, unrolled with the products of its inputs taken out of the loop."""
+
+    def __init__(self, kind: str, units: int) -> None:
+        super().__init__((keras.layers.GRUCell if kind == "gru" else keras.layers.LSTMCell)(units))
+        self.kind, self.units = kind, units
+
+    def unroll(self, features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        return self._states(features, starts, state)[..., : self.units]
+
+    def look_ahead(self, features: tf.Tensor, following: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        flat = [tf.reshape(x, [-1, x.shape[-1]]) for x in (following, self._states(features, starts, state))]
+        return tf.reshape(self(*flat)[0], [*starts.shape, self.units])
+
+    def _states(self, features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        cell, (rows, length) = self.cell, starts.shape
+        inputs = tf.reshape(tf.transpose(features, [1, 0, 2]), [-1, features.shape[-1]]) @ cell.kernel
+        if self.kind == "gru":
+            # The reset gate scales the last third of the second bias, so that third rides along as an input.
+            padding = [0, self.units]
+            outside, inside = tf.split(cell.bias[1], [2 * self.units, self.units])
+            bias = tf.concat([cell.bias[0] + tf.pad(outside, [padding]), inside], 0)
+            inputs = tf.pad(inputs, [[0, 0], padding]) + bias
+        else:
+            inputs += cell.bias
+        keeps = 1 - tf.cast(tf.transpose(starts), tf.float32)[..., None]
+        gates = _gru_gates if self.kind == "gru" else _lstm_gates
+        states = ops.recurrence(gates, tf.reshape(inputs, [length, rows, -1]), keeps, state, cell.recurrent_kernel)
+        return tf.transpose(states, [1, 0, 2])
+
+
+def _gru_gates(inputs: tf.Tensor, products: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+    units = state.shape[-1]
+    gates, candidate, bias = tf.split(inputs, [2 * units, units, units], -1)
+    recurrent_gates, recurrent_candidate = tf.split(products, [2 * units, units], -1)
+    update, reset = tf.split(tf.sigmoid(gates + recurrent_gates), 2, -1)
+    return update * state + (1 - update) * tf.tanh(candidate + reset * (recurrent_candidate + bias))
+
+
+def _lstm_gates(inputs: tf.Tensor, products: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+    write, forget, candidate, read = tf.split(inputs + products, 4, -1)
+    carry = tf.sigmoid(forget) * tf.split(state, 2, -1)[1] + tf.sigmoid(write) * tf.tanh(candidate)
+    return tf.concat([tf.sigmoid(read) * tf.tanh(carry), carry], -1)

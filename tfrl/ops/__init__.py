@@ -1,20 +1,22 @@
 """Pure tensor maths. Nothing here imports the rest of tfrl."""
 
-from tfrl.ops.flat import flat_gradient, flatten, unflatten
+from tfrl.ops.flat import flatten, unflatten
 from tfrl.ops.masked import masked_moments, masked_sum, zero_padding
+from tfrl.ops.recurrence import recurrence
 from tfrl.ops.returns import discounted_sum, generalized_advantages, td_target
-from tfrl.ops.trust_region import conjugate_gradient, full_step, line_search
+from tfrl.ops.trust_region import conjugate_gradient, fisher_product, full_step, line_search
 
 __all__ = [
     "conjugate_gradient",
     "discounted_sum",
-    "flat_gradient",
+    "fisher_product",
     "flatten",
     "full_step",
     "generalized_advantages",
     "line_search",
     "masked_moments",
     "masked_sum",
+    "recurrence",
     "td_target",
     "unflatten",
     "zero_padding",

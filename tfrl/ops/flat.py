@@ -12,9 +12,9 @@ def flatten(tensors: Sequence[Any]) -> tf.Tensor:
     return tf.concat([tf.cast(tf.reshape(tf.convert_to_tensor(x), [-1]), tf.float32) for x in tensors], 0)
 
 
-def flat_gradient(tape: tf.GradientTape, target: tf.Tensor, variables: Sequence[Any]) -> tf.Tensor:
-    """The gradient of `target` as one vector, with zeros for variables that it does not use."""
-    return flatten(tape.gradient(target, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO))
+def flat_gradient(tape: tf.GradientTape, target: tf.Tensor, variables: Sequence[Any], weights: tf.Tensor) -> tf.Tensor:
+    """The gradient of sum(`weights` · `target`) as one vector, with zeros for variables that it does not use."""
+    return flatten(tape.gradient(target, variables, weights, unconnected_gradients=tf.UnconnectedGradients.ZERO))
 
 
 def unflatten(vector: tf.Tensor, like: Sequence[Any]) -> list[tf.Tensor]:

@@ -1,12 +1,41 @@
 """The linear algebra and the line search of a natural-gradient step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
+
+from tfrl.ops.flat import flat_gradient
 
 
 def _dot(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(left * right)
+
+
+def fisher_product(
+    parameters: Callable[[], tf.Tensor], kl: Callable[[tf.Tensor], tf.Tensor], variables: Sequence[Any], vector: tf.Tensor
+) -> tf.Tensor:
+    """The Hessian of `kl(parameters())` in `variables`, times `vector`, at the point where the KL is 0.
+
+    The KL's gradient is 0 there, so the Hessian is exactly JᵀM J, with J the Jacobian of the
+    distribution's parameters and M the KL's Hessian in them. That needs no second derivative of the network.
+    """
+    with tf.GradientTape(persistent=True) as network:
+        outputs = parameters()
+    # Jᵀu is linear in u, so the gradient of (Jᵀu) · v in u is J v.
+    probe = tf.zeros_like(outputs)
+    with tf.GradientTape(watch_accessed_variables=False) as linear:
+        linear.watch(probe)
+        projected = _dot(flat_gradient(network, outputs, variables, probe), vector)
+    moved = linear.gradient(projected, probe)
+    point = tf.stop_gradient(outputs)
+    with tf.GradientTape() as outer:
+        outer.watch(point)
+        with tf.GradientTape() as inner:
+            inner.watch(point)
+            divergence = kl(point)
+        slope = inner.gradient(divergence, point)
+    return flat_gradient(network, outputs, variables, outer.gradient(slope, point, moved))
 
 
 def conjugate_gradient(

@@ -1,0 +1,1 @@
+"""Measurements of speed, learning, memory and faults. Each module is a command."""

@@ -1,0 +1,106 @@
+"""Train the rows of the learning table, and print it. Finished runs are kept and not repeated.
+
+    python -m benchmarks.learning                      every row
+    python -m benchmarks.learning 'cartpole-*' --again
+    python -m benchmarks.learning hopper-ppo --seeds 10 11 --set '{"gamma": 0.995}'
+
+With --set or seeds from 10 on, the runs are for tuning, and are not kept.
+"""
+
+import argparse
+import concurrent.futures
+import fnmatch
+import json
+import statistics
+import sys
+import time
+
+from benchmarks import results
+from benchmarks.learning_rows import ROWS
+
+CURVE_POINTS = 25
+
+
+def train(name, seed, changes):
+    """Train one seed in this process, and evaluate its final policy."""
+    import numpy as np
+
+    import tfrl
+
+    tfrl.Trainer  # noqa: B018 (starts TensorFlow before the clock does)
+    from tfrl.loading import trainer_class
+
+    row = ROWS[name]
+    began = time.monotonic()
+    settings = {"total_steps": row.steps, "seed": seed, "verbose": 0, "eval_every": 0} | row.settings | changes
+    with trainer_class(row.algo)(row.env, **settings) as trainer:
+        history = trainer.train()
+        seconds = time.monotonic() - began
+        if trainer.communicator.rank:
+            return
+        result = trainer.evaluate(row.episodes)
+    figure = np.mean(result.mean_episode_returns) if row.figure == "episode_return" else getattr(result, row.figure)
+    steps, returns = np.array(history["steps"]), np.array(history["episode/mean_return"])
+    pieces = np.array_split(np.flatnonzero(~np.isnan(returns)), CURVE_POINTS)
+    curve = [[int(steps[piece[-1]]), float(f"{returns[piece].mean():.4g}")] for piece in pieces if len(piece)]
+    print(json.dumps({"figure": round(float(figure), 3), "seconds": round(seconds), "curve": curve}))
+
+
+def run(name, seed, changes):
+    command = ("-m", "benchmarks.learning", "--one", name, "--seeds", seed, "--set", json.dumps(changes))
+    result = results.measure(*command, launcher=results.mpiexec(ROWS[name].workers), env=results.ONE_THREAD)
+    if not changes and seed < 10:
+        results.keep("learning", f"{name}/{seed}", result)
+    shape = " ".join(f"{value:g}" for _, value in result["curve"][1::3])
+    print(f"{name} seed {seed} {changes or ''}: {result['figure']:g} in {result['seconds']} s ({shape})", flush=True)
+
+
+def table(names):
+    """Markdown rows, and whether every target is met."""
+    kept, met = results.read("learning"), True
+    lines = ["| Row | Steps | Seeds | Median | Target | Met | Seconds a seed |", "|---|--:|---|--:|--:|---|--:|"]
+    for name in names:
+        row = ROWS[name]
+        runs = [kept[f"{name}/{seed}"] for seed in row.seeds if f"{name}/{seed}" in kept]
+        figures = [run["figure"] for run in runs]
+        good = len(runs) == len(row.seeds) and (statistics.median(figures) >= row.target) != row.control
+        met &= good
+        if runs:
+            lines.append(
+                f"| `{name}` | {row.steps:,} | {' / '.join(map(shown, figures))} | {shown(statistics.median(figures))} "
+                f"| {'under ' * row.control}{row.target:,} | {'yes' if good else '**no**'} "
+                f"| {statistics.median(run['seconds'] for run in runs):.0f} |"
+            )
+    return "\n".join(lines), met
+
+
+def shown(figure):
+    return f"{figure:,.{2 if abs(figure) < 10 else 1 if abs(figure) < 200 else 0}f}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", default=["*"], help="Names or patterns.")
+    parser.add_argument("--seeds", type=int, nargs="+")
+    parser.add_argument("--set", type=json.loads, default={}, help="Settings to change, as JSON.")
+    parser.add_argument("--again", action="store_true", help="Repeat finished runs.")
+    parser.add_argument("--jobs", type=int, default=2, help="Runs at once, on one thread each.")
+    parser.add_argument("--one", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.one:
+        return train(options.one, options.seeds[0], options.set)
+    names = [name for name in ROWS if any(fnmatch.fnmatch(name, pattern) for pattern in options.rows)]
+    if not names:
+        parser.error(f"no such row; there are {', '.join(ROWS)}")
+    kept = {} if options.again or options.set else results.read("learning")
+    runs = [(name, seed) for name in names for seed in options.seeds or ROWS[name].seeds if f"{name}/{seed}" not in kept]
+    with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
+        list(pool.map(lambda entry: run(*entry, options.set), runs))
+    if not options.seeds and not options.set:
+        text, met = table(names)
+        print(text)
+        sys.exit(not met)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""The rows of the learning table."""
+
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    algo: str
+    env: str
+    steps: int
+    #: The median over seeds must be at least this or, for a control, below it.
+    target: float
+    settings: dict = {}
+    episodes: int = 100
+    #: `mean_return`, `success_rate`, or `episode_return` for the mean over a trial's episodes.
+    figure: str = "mean_return"
+    control: bool = False
+    workers: int = 1
+    seeds: tuple = (0, 1, 2)
+
+
+ROWS = {}
+for algo in ("trpo", "ppo"):
+    ROWS[f"cartpole-{algo}"] = Row(algo, "CartPole-v1", 100_000, 475)
+    ROWS[f"cartpole-{algo}-2workers"] = Row(algo, "CartPole-v1", 100_000, 475, workers=2)
+    ROWS[f"pendulum-{algo}"] = Row(algo, "Pendulum-v1", 400_000, -200)
+for algo in ("vpg", "npg", "dqn"):
+    ROWS[f"cartpole-{algo}"] = Row(algo, "CartPole-v1", 300_000, 450)
+for algo in ("ddpg", "cdq", "td3", "sac"):
+    ROWS[f"pendulum-{algo}"] = Row(algo, "Pendulum-v1", 30_000, -200)
+for sync in ("gradients", "experience"):
+    ROWS[f"pendulum-ddpg-2workers-{sync}"] = Row("ddpg", "Pendulum-v1", 30_000, -200, {"sync": sync}, workers=2)
+for algo in ("ddpg", "cdq"):
+    scaled = {"wrappers": ["benchmarks.tasks:thousandfold_rewards"], "popart": True}
+    ROWS[f"pendulum-x1000-{algo}"] = Row(algo, "Pendulum-v1", 30_000, -200_000, scaled)
+for algo in ("cdq", "td3"):
+    ROWS[f"invertedpendulum-{algo}"] = Row(algo, "InvertedPendulum-v5", 50_000, 950, episodes=20)
+
+SMALL = {"hidden_sizes": [64, 64], "batch_size": 128}
+ROWS["mountaincar-ddpg"] = Row(
+    "ddpg", "MountainCarContinuous-v0", 100_000, 90, SMALL | {"action_noise": "ou", "action_noise_scale": 1.0}
+)
+
+for algo, targets in (("trpo", (1800, 2500, 3000)), ("ppo", (2000, 2300, 2800))):
+    for task, target in zip(("HalfCheetah", "Hopper", "Walker2d"), targets, strict=True):
+        ROWS[f"{task.lower()}-{algo}"] = Row(algo, f"{task}-v5", 1_000_000, target, {"preset": "mujoco"}, 20)
+for algo in ("td3", "sac"):
+    ROWS[f"halfcheetah-{algo}"] = Row(algo, "HalfCheetah-v5", 200_000, 5500, {"preset": "mujoco"}, 20)
+
+ROWS["fetchreach-ddpg"] = Row("ddpg", "FetchReach-v4", 20_000, 0.95, SMALL | {"preset": "her"}, figure="success_rate")
+for algo in ("ddpg", "dqn"):
+    bits = {"preset": "her", "env_kwargs": {"continuous": algo == "ddpg"}, "batch_size": 128, "hidden_sizes": [256]}
+    bits |= {"train_freq": 100, "gradient_steps": 25}
+    ROWS[f"bits-{algo}"] = Row(algo, "tfrl/BitFlipping-v0", 200_000, 0.9, bits, figure="success_rate")
+    ROWS[f"bits-{algo}-no-her"] = ROWS[f"bits-{algo}"]._replace(settings=bits | {"her": False}, target=0.2, control=True)
+ROWS["skills-cdq"] = Row(
+    "cdq", "tfrl/Skills-v0", 200_000, 0.9,
+    SMALL | {"gradient_steps": 25, "preactivation_penalty": 0.01, "gamma": 0.95, "lr_schedule": "linear"},
+    figure="success_rate",
+)  # fmt: skip
+
+for algo in ("ppo", "trpo"):
+    hidden = {"wrappers": ["benchmarks.tasks:hide_velocities"]}
+    ROWS[f"hidden-{algo}-no-memory"] = Row(algo, "CartPole-v1", 500_000, 100, hidden, control=True)
+    hidden = hidden | {"sequence_units": 32, "hidden_sizes": [32], "num_envs": 64, "rollout_steps": 32}
+    hidden |= {"critic_epochs": 4, "batch_size": 512, "lr_schedule": "linear", "learning_rate": 2e-3}
+    hidden |= {"update_epochs": 4} if algo == "ppo" else {"cg_iters": 10}
+    for memory in ("gru", "lstm"):
+        ROWS[f"hidden-{algo}-{memory}"] = Row(algo, "CartPole-v1", 500_000, 450, hidden | {"sequence_model": memory})
+
+ROWS["vizdoom-ppo"] = Row(
+    "ppo", "VizdoomBasic-v1", 500_000, 60,
+    {"preset": "rl2-pixels", "env_kwargs": {"frame_skip": 4}},
+    episodes=50, figure="episode_return", seeds=(0,),
+)  # fmt: skip
+for memory in ("gru", "snail"):
+    trials = {"preset": "rl2", "episodes_per_trial": 10, "sequence_model": memory}
+    ROWS[f"bandit10-{memory}"] = Row("ppo", "tfrl/BernoulliBandit-v0", 1_000_000, 6.55, trials, 10_000)
+ROWS["bandit100-gru"] = Row(
+    "ppo", "tfrl/BernoulliBandit-v0", 10_000_000, 76.0, {"preset": "rl2", "episodes_per_trial": 100}, 10_000
+)
+ROWS["mdp-gru"] = Row("ppo", "tfrl/TabularMDP-v0", 30_000_000, 135, {"preset": "rl2", "episodes_per_trial": 10}, 10_000)
+
+ROWS["mountaincar-curiosity"] = Row("examples.curiosity:CuriousPPO", "MountainCar-v0", 1_000_000, -199)
+ROWS["cartpole-scratch"] = Row("examples.reinforce:Reinforce", "CartPole-v1", 300_000, 400)

@@ -1,0 +1,263 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+import tfrl
+from tests.support import reference
+from tests.support.envs import NESTED_OBSERVATIONS, SKILLS, Constant, Counter, Line, Noise, draw
+from tests.support.trainers import everything, flat, iterate, small
+
+PLAIN = {"activation": "tanh", "normalize_observations": False, "optimizer": "sgd", "learning_rate": 0.05, "tau": 0.3, "gamma": 0.9}
+
+
+class FixedNoise:
+    """Stands in for a batch's randomness, so that NumPy can use the same numbers."""
+
+    values = np.linspace(-3, 3, 8, dtype=np.float32)[:, None]
+
+    def normal(self, shape):
+        return self.values
+
+
+def one_update(algorithm, env=Noise, **settings):
+    """A trainer after one compiled update, its batch, and each network's weights before."""
+
+    class Known(algorithm):
+        def process_batch(self, batch):
+            return batch._replace(random=FixedNoise())
+
+    trainer, rng = small(Known, env, run_eagerly=False, **PLAIN | settings), np.random.default_rng(0)
+    networks = [trainer.policy, *trainer.critics, *trainer.target_critics, *filter(None, [vars(trainer).get("target_policy")])]
+    for network in networks:
+        network.set_weights([rng.normal(0, 0.3, weight.shape) for weight in network.weights])
+    rollout, before = trainer.collect(), [flat(network.weights) for network in networks]
+    trainer.replay.add(rollout)
+    batch = trainer.replay.sample(8, rng)
+    batch.terminated[:2] = True, False
+    trainer.replay.sample = lambda *_: batch
+    trainer.update(rollout)
+    return trainer, batch, before, [flat(network.weights) for network in networks]
+
+
+def q(weights, observations, actions):
+    return reference.mlp(weights, np.hstack([observations, actions]), 1)[:, 0]
+
+
+def descended(loss, weights):
+    return weights - 0.05 * reference.derivative(loss, weights)
+
+
+def followed(target, source):
+    return 0.7 * target + 0.3 * source
+
+
+@pytest.mark.parametrize("algorithm", ["CDQ", "TD3"])
+def test_an_update_with_popart_matches_numpy(algorithm):
+    _, batch, before, after = one_update(getattr(tfrl, algorithm), popart=True, reward_scale=4, policy_delay=1)
+    policy, *critics, target_policy = before
+    actions = np.tanh(reference.mlp(target_policy, batch.next_observations, 1))
+    if algorithm == "TD3":
+        actions = (actions + (0.2 * FixedNoise.values).clip(-0.5, 0.5)).clip(-1, 1)
+    least = np.minimum(*(q(target, batch.next_observations, actions) for target in critics[2:]))
+    targets = 4 * batch.rewards + 0.9 * ~batch.terminated * least
+    mean, std = targets.mean(), targets.std()
+    critics = [np.concatenate([w[:-5], w[-5:-1] / std, (w[-1:] - mean) / std]) for w in critics]
+    first, second = (
+        descended(lambda w: np.mean((q(w, batch.observations, batch.actions) - (targets - mean) / std) ** 2), w)
+        for w in critics[:2]
+    )
+    policy = descended(lambda w: -q(first, batch.observations, np.tanh(reference.mlp(w, batch.observations, 1))).mean(), policy)
+    expected = [policy, first, second, *map(followed, (*critics[2:], target_policy), (first, second, policy))]
+    np.testing.assert_allclose(np.concatenate(after), np.concatenate(expected), atol=2e-5)
+
+
+def test_a_sac_update_matches_numpy():
+    trainer, batch, (policy, *critics), after = one_update(tfrl.SAC)
+
+    def act(weights, observations):
+        mean, log_std = np.split(reference.mlp(weights, observations, 2), 2, -1)
+        unsquashed = mean + np.exp(log_std) * FixedNoise.values
+        return np.tanh(unsquashed), reference.gaussian_log_prob(unsquashed, mean, log_std) + 2 * np.log(np.cosh(unsquashed[:, 0]))
+
+    def soft_value(weights, pair, observations):
+        actions, log_probs = act(weights, observations)
+        return np.minimum(*(q(critic, observations, actions) for critic in pair)) - 0.2 * log_probs
+
+    targets = batch.rewards + 0.9 * ~batch.terminated * soft_value(policy, critics[2:], batch.next_observations)
+    pair = [descended(lambda w: np.mean((q(w, batch.observations, batch.actions) - targets) ** 2), w) for w in critics[:2]]
+    expected = [descended(lambda w: -soft_value(w, pair, batch.observations).mean(), policy), *pair, *map(followed, critics[2:], pair)]
+    np.testing.assert_allclose(np.concatenate(after), np.concatenate(expected), atol=2e-5)
+    entropy = -act(policy, batch.observations)[1].mean()
+    assert trainer.log_temperature.numpy() == pytest.approx(np.log(0.2) - 0.05 * (entropy + 1), abs=1e-5)
+
+
+@pytest.mark.parametrize("duelling", [False, True])
+def test_a_masked_double_dqn_update_matches_numpy(duelling):
+    env = lambda: Noise(action_space=spaces.Discrete(4), masked=True)  # noqa: E731
+    _, batch, (_, critic, target), after = one_update(tfrl.DQN, env, action_masks=True, duelling=duelling)
+
+    def values(weights, observations):
+        outputs = reference.mlp(weights, observations, 4 + duelling)
+        return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(1, keepdims=True) if duelling else outputs
+
+    best = np.where(batch.next_action_masks, values(critic, batch.next_observations), -np.inf).argmax(1)
+    targets = batch.rewards + 0.9 * ~batch.terminated * values(target, batch.next_observations)[range(8), best]
+    critic = descended(lambda w: np.mean((values(w, batch.observations)[range(8), batch.actions] - targets) ** 2), critic)
+    np.testing.assert_allclose(after[1:], [critic, followed(target, critic)], atol=2e-5)
+
+
+def test_the_target_takes_the_smaller_critic_for_each_transition():
+    trainer = small("CDQ", Counter, gamma=0.5, hidden_sizes=(), normalize_observations=False)
+    for target, slope, offset in zip(trainer.target_critics, (8, -2), (2, 6), strict=True):
+        target.set_weights([np.array([[slope], [0]]), np.array([offset])])
+    batch = tfrl.Transitions(None, None, np.ones(2, "f"), np.float32([[0], [1]]), np.zeros(2, bool))
+    assert trainer.critic_target(batch).numpy().tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("settings", [{"clip_targets": True}, {"popart": True, "reward_scale": 50}])
+def test_a_time_limit_is_not_a_termination_and_positive_returns_are_not_clipped(settings):
+    trainer = small("DDPG", Constant, gamma=0.9, tau=0.5, learning_rate=0.02, gradient_steps=50, run_eagerly=False, **settings)
+    iterate(trainer, 30)
+    assert trainer.q_value([0.0], trainer.predict([0.0])[0]) == pytest.approx(10, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "bias", "expected"),
+    [
+        ({}, 99, 47.5),
+        ({"clip_targets": True}, 99, 0),
+        ({"clip_targets": True, "reward_scale": 3}, -99, -4),
+        ({"target_range": (-1, 7)}, 99, 7),
+    ],
+)
+def test_targets_are_clipped_to_what_the_scaled_rewards_allow(settings, bias, expected):
+    trainer = small("DDPG", lambda: Counter(timeout=True, reward=-2.0), gamma=0.5, **settings)
+    trainer.target_critics[0].output_layer.set_weights([np.zeros((4, 1)), np.array([bias])])
+    assert iterate(trainer)["train/mean_target"] == [pytest.approx(expected)]
+
+
+def test_the_policy_and_targets_wait_for_their_delay_across_rounds():
+    trainer, moved = small("TD3", policy_delay=3, normalize_observations=False), []
+    for _ in range(4):
+        before = [flat(model.weights) for model in (trainer.policy, trainer.target_critics[1])]
+        iterate(trainer)
+        moved.append([(flat(m.weights) != w).any() for m, w in zip((trainer.policy, trainer.target_critics[1]), before, strict=True)])
+    assert moved == [[False] * 2, [False] * 2, [True] * 2, [False] * 2]
+
+
+def test_targets_can_move_once_a_round():
+    trainer = small("DDPG", gradient_steps=3, target_update="round", **PLAIN)
+    before = flat(trainer.target_critics[0].weights)
+    iterate(trainer)
+    np.testing.assert_allclose(flat(trainer.target_critics[0].weights), followed(before, flat(trainer.critic.weights)), atol=1e-6)
+
+
+@pytest.mark.parametrize("network", ["policy", "critic"])
+def test_l2_decays_the_hidden_kernels_alone(network):
+    plain, decayed = (small("DDPG", **PLAIN | {f"{network}_l2": weight}) for weight in (0, 2))
+    start = getattr(plain, network).get_weights()
+    iterate(plain), iterate(decayed)
+    changes = [b - a for a, b in zip(getattr(plain, network).get_weights(), getattr(decayed, network).get_weights(), strict=True)]
+    np.testing.assert_allclose(changes[0], -0.05 * 2 * start[0], atol=1e-6)
+    assert not any(change.any() for change in changes[1:])
+
+
+@pytest.mark.parametrize("per_variable", [False, True])
+def test_gradients_are_clipped_together_or_one_by_one(per_variable):
+    trainer = small("DDPG", **PLAIN | {"learning_rate": 10, "max_grad_norm": 1e-3, "clip_per_variable": per_variable})
+    start = trainer.critic.get_weights()
+    iterate(trainer)
+    norms = [np.linalg.norm(b - a) for a, b in zip(start, trainer.critic.get_weights(), strict=True)]
+    np.testing.assert_allclose(norms if per_variable else np.linalg.norm(norms), 1e-2, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"preactivation_penalty": 1.0},
+        {"invert_gradients": True},
+        {"critic_learning_rate": 0.5},
+        {"critic_optimizer": "adam"},
+        {"normalize_observations": True},
+        {"learning_starts": 20},
+        {"batch_size": 5},
+        {"gradient_steps": 2},
+        {"lr_schedule": "cosine"},
+    ],
+    ids=str,
+)
+def test_each_option_changes_what_is_learned(option):
+    plain, changed = (small("DDPG", total_steps=32, **PLAIN | extra) for extra in ({}, option))
+    plain.train(), changed.train()
+    assert not np.allclose(flat(plain.policy_variables), flat(changed.policy_variables), rtol=0, atol=1e-6)
+
+
+def test_the_baselines_preset_builds_the_original_networks():
+    trainer = tfrl.DDPG("Pendulum-v1", preset="baselines")
+    shapes = [tuple(weight.shape) for weight in trainer.critic.trainable_weights if weight.name in ("kernel", "gamma")]
+    assert shapes == [(3, 64), (64,), (65, 64), (64,), (64, 1)]
+    assert 0.002 < np.abs(trainer.policy.output_layer.kernel).max() <= 0.003
+
+
+def test_each_network_can_have_a_keras_optimizer():
+    trainer = small("DDPG", optimizer=keras.optimizers.RMSprop(0.0), critic_optimizer=keras.optimizers.SGD(0.1))
+    before = flat(trainer.policy_variables), flat(trainer.critic_variables)
+    iterate(trainer)
+    assert (flat(trainer.policy_variables) == before[0]).all() and (flat(trainer.critic_variables) != before[1]).any()
+
+
+def test_tuple_observations_are_normalised_and_clipped_in_training_as_in_acting():
+    trainer = small("SAC", lambda: Noise(NESTED_OBSERVATIONS), observation_clip=0.5)
+    iterate(trainer)
+    assert trainer.policy.preprocessor is trainer.target_critics[1].preprocessor
+    observation = draw(NESTED_OBSERVATIONS, np.random.default_rng(0))
+    far, farther = (observation | {"body": (np.full((2, 2), size), 0)} for size in (50.0, 90.0))
+    assert trainer.q_value(far, [0.0]) == trainer.q_value(farther, [0.0]) != trainer.q_value(observation, [0.0])
+
+
+def test_hindsight_obeys_the_warm_up_and_the_reward_scale():
+    seen = []
+
+    class Watched(tfrl.DDPG):
+        def critic_target(self, batch):
+            seen.extend(zip(batch.rewards.numpy(), batch.terminated.numpy(), strict=True))
+            return super().critic_target(batch)
+
+    trainer = small(Watched, Line, her=True, reward_scale=3, learning_starts=20, batch_size=64)
+    iterate(trainer)
+    assert not seen
+    iterate(trainer)
+    assert set(seen) == {(-3, False), (0, True)}
+    assert np.abs(trainer.normalize(trainer.replay.sample(50, trainer.rng).observations)["desired_goal"]).max() < 5
+
+
+def test_logged_figures_cover_only_their_own_interval_and_a_fixed_reference_batch():
+    history = iterate(small("DDPG", lambda: Counter((8, 4, 4)), learning_rate=0, normalize_observations=False), 3)
+    assert history["episode/mean_length"] == [8, 4, 8]
+    for name in ("q", "policy_q", "action"):
+        assert len(set(history[f"train/reference_mean_{name}"])) == 1 and history[f"train/reference_std_{name}"][0] > 0
+    assert history["train/max_target"][0] > history["train/mean_target"][0]
+
+
+def test_training_again_goes_on_from_the_same_weights():
+    whole, pieces = small("CDQ"), small("CDQ")
+    whole.train(48), iterate(pieces, 3)
+    np.testing.assert_array_equal(everything(whole), everything(pieces))
+
+
+def test_compiled_and_eager_updates_draw_the_same_noise():
+    eager, compiled = (small("SAC", run_eagerly=flag, gradient_steps=2, **PLAIN) for flag in (True, False))
+    iterate(eager), iterate(compiled)
+    np.testing.assert_allclose(everything(eager), everything(compiled), atol=1e-5)
+
+
+@pytest.mark.parametrize("space", [SKILLS, spaces.OneOf(SKILLS[1].spaces)])
+def test_skills_work_in_training_predict_and_q_value(space):
+    trainer = small("TD3", lambda: Noise(action_space=space), gradient_steps=2)
+    iterate(trainer)
+    action, _ = trainer.predict(np.zeros(3))
+    assert space.contains(action) and np.isfinite(trainer.q_value(np.zeros(3), action))
+    outputs = tf.saved_model.load(str(trainer.export("policy"))).signatures["serving_default"](observation=tf.zeros((1, 3)))
+    assert outputs.keys() == {"action_0", "action_1_0", "action_1_1"} and outputs["action_0"][0] == action[0]

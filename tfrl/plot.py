@@ -1,0 +1,21 @@
+"""Plot learning curves. Runs that differ only in their seed become one line, in a band from least to greatest."""
+
+import tfrl
+from tfrl.cli.flags import normalized
+from tfrl.cli.running import Parser, run_command
+
+
+def main(arguments: list[str]) -> None:
+    parser = Parser("plot", __doc__)
+    parser.add_argument("runs", metavar="RUN", nargs="+", help="A run folder, or a folder with runs below it.")
+    parser.add_argument("--out", metavar="FILE", required=True, help="The image to write: .png, .svg or .pdf.")
+    parser.add_argument("--y", metavar="COLUMN", default="episode/mean_return", help="Any column of progress.csv.")
+    parser.add_argument("--x", type=str.lower, choices=("steps", "time"), default="steps")
+    parser.add_argument("--smooth", metavar="N", default=1, help="Average each point with the rows before it, N in all.")
+    options = parser.parse_all(normalized(arguments))
+    tfrl.plot_runs(options.runs, options.y, options.x, options.smooth, options.out)
+    print(f"Wrote {options.out}")
+
+
+if __name__ == "__main__":
+    run_command(main)
