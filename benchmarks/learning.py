@@ -52,13 +52,19 @@ def run(name, seed, changes):
     if not changes and seed < 10:
         results.keep("learning", f"{name}/{seed}", result)
     shape = " ".join(f"{value:g}" for _, value in result["curve"][1::3])
-    print(f"{name} seed {seed} {changes or ''}: {result['figure']:g} in {result['seconds']} s ({shape})", flush=True)
+    print(
+        f"{name} seed {seed} {changes or ''}: {result['figure']:g} in {result['seconds']} s ({shape})",
+        flush=True,
+    )
 
 
 def table(names):
     """Markdown rows, and whether every target is met."""
     kept, met = results.read("learning"), True
-    lines = ["| Row | Steps | Seeds | Median | Target | Met | Seconds a seed |", "|---|--:|---|--:|--:|---|--:|"]
+    lines = [
+        "| Row | Steps | Seeds | Median | Target | Met | Seconds a seed |",
+        "|---|--:|---|--:|--:|---|--:|",
+    ]
     for name in names:
         row = ROWS[name]
         runs = [kept[f"{name}/{seed}"] for seed in row.seeds if f"{name}/{seed}" in kept]
@@ -93,7 +99,9 @@ def main():
     if not names:
         parser.error(f"no such row; there are {', '.join(ROWS)}")
     kept = {} if options.again or options.set else results.read("learning")
-    runs = [(name, seed) for name in names for seed in options.seeds or ROWS[name].seeds if f"{name}/{seed}" not in kept]
+    runs = [
+        (name, seed) for name in names for seed in options.seeds or ROWS[name].seeds if f"{name}/{seed}" not in kept
+    ]
     with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
         list(pool.map(lambda entry: run(*entry, options.set), runs))
     if not options.seeds and not options.set:

@@ -48,10 +48,17 @@ for algo in ("td3", "sac"):
 
 ROWS["fetchreach-ddpg"] = Row("ddpg", "FetchReach-v4", 20_000, 0.95, SMALL | {"preset": "her"}, figure="success_rate")
 for algo in ("ddpg", "dqn"):
-    bits = {"preset": "her", "env_kwargs": {"continuous": algo == "ddpg"}, "batch_size": 128, "hidden_sizes": [256]}
+    bits = {
+        "preset": "her",
+        "env_kwargs": {"continuous": algo == "ddpg"},
+        "batch_size": 128,
+        "hidden_sizes": [256],
+    }
     bits |= {"train_freq": 100, "gradient_steps": 25}
     ROWS[f"bits-{algo}"] = Row(algo, "tfrl/BitFlipping-v0", 200_000, 0.9, bits, figure="success_rate")
-    ROWS[f"bits-{algo}-no-her"] = ROWS[f"bits-{algo}"]._replace(settings=bits | {"her": False}, target=0.2, control=True)
+    ROWS[f"bits-{algo}-no-her"] = ROWS[f"bits-{algo}"]._replace(
+        settings=bits | {"her": False}, target=0.2, control=True
+    )
 ROWS["skills-cdq"] = Row(
     "cdq", "tfrl/Skills-v0", 200_000, 0.9,
     SMALL | {"gradient_steps": 25, "preactivation_penalty": 0.01, "gamma": 0.95, "lr_schedule": "linear"},

@@ -1,7 +1,10 @@
 """Finished rows, kept as JSON under results/, and running a measurement in a process of its own."""
 
+import argparse
+import fnmatch
 import json
 import os
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -42,3 +45,24 @@ def measure(*command, python=sys.executable, launcher=(), env=None):
 
 def mpiexec(ranks):
     return [str(Path(sys.executable).with_name("mpiexec")), "-n", str(ranks)] if ranks > 1 else []
+
+
+def command(table, description, rows):
+    """The main function of a table whose `rows` map names to functions that measure them."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", default=["*"], help=f"Names or patterns, of: {' '.join(rows)}")
+    parser.add_argument("--again", action="store_true", help="Measure finished rows again.")
+    options = parser.parse_args()
+    names = [name for name in rows if any(fnmatch.fnmatch(name, pattern) for pattern in options.rows)]
+    if not names:
+        parser.error("no such row")
+    for name in names:
+        if options.again or name not in read(table):
+            keep(table, name, rows[name]())
+        print(name, json.dumps(read(table)[name]), flush=True)
+
+
+def medians(contenders, repeats=3):
+    """Call each function in turn, `repeats` times over, and take each one's median."""
+    rounds = [{name: function() for name, function in contenders.items()} for _ in range(repeats)]
+    return {name: float(f"{statistics.median(each[name] for each in rounds):.4g}") for name in contenders}

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 
-SECONDS = 4
+SECONDS = 3
 ON_POLICY = {
     "trpo": {"env": "HalfCheetah-v5", "envs": 8, "steps": 256, "batch": 128},
     "ppo": {"env": "HalfCheetah-v5", "envs": 8, "steps": 256, "batch": 64},

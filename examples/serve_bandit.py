@@ -13,7 +13,9 @@ CHANCES = [0.1, 0.2, 0.1, 0.9, 0.2]
 model = tf.saved_model.load(sys.argv[1])
 serve = model.signatures["serving_default"]
 # Everything is zero at the start of a trial, and this bandit's observation always is.
-inputs = {name: tf.zeros([1, *spec.shape[1:]], spec.dtype) for name, spec in serve.structured_input_signature[1].items()}
+inputs = {
+    name: tf.zeros([1, *spec.shape[1:]], spec.dtype) for name, spec in serve.structured_input_signature[1].items()
+}
 for pull in range(1, 11):
     outputs = serve(**inputs)
     arm = int(outputs["action"][0])

@@ -16,9 +16,7 @@ from tfrl.storage.run_folder import RunFolder
 def main(arguments: list[str]) -> None:
     parser = Parser("evaluate", __doc__)
     parser.add_argument("run", metavar="RUN", help="A run folder or a snapshot.")
-    parser.add_argument(
-        "--episodes", metavar="N", help="How many episodes or trials. Unset: the run's eval_episodes."
-    )
+    parser.add_argument("--episodes", metavar="N", help="How many episodes or trials. Unset: the run's eval_episodes.")
     parser.add_argument("--seed", metavar="S", help="Picks the episodes. Unset: the run's seed.")
     parser.add_argument("--stochastic", action="store_true", help="Sample actions from the policy.")
     parser.add_argument("--best", action="store_true", help="Use the policy that evaluated best in training.")

@@ -12,9 +12,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="A run folder or a snapshot.")
     parser.add_argument("--out", metavar="DIR", required=True, help="The folder to write.")
     parser.add_argument("--best", action="store_true", help="Use the policy that evaluated best in training.")
-    parser.add_argument(
-        "--model-version", metavar="N", help="Write into DIR/N, as TensorFlow Serving expects."
-    )
+    parser.add_argument("--model-version", metavar="N", help="Write into DIR/N, as TensorFlow Serving expects.")
     parser.add_argument("--format", type=str.lower, choices=("savedmodel", "litert"), default="savedmodel")
     options = parser.parse_all(normalized(arguments))
     version = Setting("model_version", int, True, None, low=0).read(options.model_version)

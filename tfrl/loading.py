@@ -60,15 +60,9 @@ def load(path: str | Path, *, inference_only: bool = False, best: bool = False, 
     continues = run_dir is not None and RunFolder(run_dir).path.resolve() == folder.path.resolve()
     # What agrees with the stored run needs no second check for whether it has any effect.
     changes = {
-        name: value
-        for name, value in settings.items()
-        if name in REPORTING or is_unimportable(stored.get(name))
+        name: value for name, value in settings.items() if name in REPORTING or is_unimportable(stored.get(name))
     }
-    base = Stored(
-        {name: value for name, value in stored.items() if name in settings_of(cls.Config)} | changes
-    )
+    base = Stored({name: value for name, value in stored.items() if name in settings_of(cls.Config)} | changes)
     budget = {"total_steps": changes["total_steps"]} if "total_steps" in changes else {}
-    trainer = cls(
-        preset=base, run_dir=run_dir, resume_if_exists=continues, inference_only=inference_only, **budget
-    )  # type: ignore[arg-type]
+    trainer = cls(preset=base, run_dir=run_dir, resume_if_exists=continues, inference_only=inference_only, **budget)  # type: ignore[arg-type]
     return trainer if continues else trainer.restore(path, best)

@@ -40,10 +40,10 @@ class Loop:
     def __init__(self, trainer: Any, budget: int, callbacks: Sequence[Callback]) -> None:
         self.trainer, self.budget, self.callbacks = trainer, budget, list(callbacks)
         self.config, self.communicator, self.logbook = trainer.config, trainer.communicator, trainer._logbook
-        self.folder, self.interrupts = trainer._folder, trainer._interrupts
+        self.folder, self.interrupts = trainer._folder, trainer._sampler.interrupts
         self.writes = self.folder is not None and self.communicator.rank == 0
         if self.config.verbose and self.communicator.rank == 0:
-            self.callbacks.insert(0, Progress(budget, trainer._runtime.description, self.config.verbose))
+            self.callbacks.insert(0, Progress(budget, trainer._sampler.runtime.description, self.config.verbose))
         if self.writes:
             self.callbacks[:0] = [CsvLog(self.folder.path), TensorBoardLog(self.folder.path)]
         self.saved_steps, self.saved_time = trainer.steps, time.monotonic()
@@ -100,9 +100,7 @@ class Loop:
         trainer._begin_iteration()
         batch = trainer.collect()
         if trainer.steps == steps:
-            raise UsageError(
-                "collect() took no steps. Call self.rollout(...), or add your own steps to self.steps."
-            )
+            raise UsageError("collect() took no steps. Call self.rollout(...), or add your own steps to self.steps.")
         collected, self.whole = time.monotonic(), False
         trainer.record(trainer.update(batch) or {})
         trainer._end_iteration()
@@ -144,9 +142,7 @@ class Loop:
         """The ranks share the episodes."""
         episodes, outcomes = self.communicator.share(self.config.eval_episodes), None
         with contextlib.suppress(Abandoned):
-            outcomes = self.trainer._run_episodes(
-                episodes, self.config.seed, Stream.PERIODIC_EVALUATION, True
-            )
+            outcomes = self.trainer._sampler.episodes(episodes, self.config.seed, Stream.PERIODIC_EVALUATION, True)
         shares = self.communicator.gather_all(outcomes)
         if None in shares:
             raise Abandoned
@@ -180,10 +176,7 @@ class Loop:
         self.communicator.sum(0)  # no rank returns to its script before the files are there
 
     def _compare_ranks(self) -> None:
-        if (
-            self.communicator.size > 1
-            and len(set(self.communicator.gather_all(self.trainer._state.digest()))) > 1
-        ):
+        if self.communicator.size > 1 and len(set(self.communicator.gather_all(self.trainer._state.digest()))) > 1:
             raise UsageError(
                 f"The ranks' weights differ at step {self.trainer.steps:,}. A hook changes a variable from one "
                 "rank's data: use self.minimize, or average the value with self.communicator.mean first."
@@ -195,17 +188,11 @@ class Loop:
 
     @contextlib.contextmanager
     def _folder_held(self) -> Iterator[None]:
-        trainer = self.trainer
         with contextlib.ExitStack() as held:
 
             def take() -> None:
-                held.enter_context(self.folder.locked())
-                if self.folder.checkpoints()[-1:] != trainer._known_checkpoint:
-                    raise UsageError(
-                        f"Another trainer has continued {self.folder.name} since. Load it again."
-                    )
-                held.callback(trainer._note_checkpoint)
-                trainer._write_config(self.folder)
+                held.enter_context(self.folder.training())
+                self.trainer._write_config(self.folder)
 
             if self.folder is not None:
                 self.communicator.on_root(take)

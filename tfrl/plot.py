@@ -11,7 +11,9 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--out", metavar="FILE", required=True, help="The image to write: .png, .svg or .pdf.")
     parser.add_argument("--y", metavar="COLUMN", default="episode/mean_return", help="Any column of progress.csv.")
     parser.add_argument("--x", type=str.lower, choices=("steps", "time"), default="steps")
-    parser.add_argument("--smooth", metavar="N", default=1, help="Average each point with the rows before it, N in all.")
+    parser.add_argument(
+        "--smooth", metavar="N", default=1, help="Average each point with the rows before it, N in all."
+    )
     options = parser.parse_all(normalized(arguments))
     tfrl.plot_runs(options.runs, options.y, options.x, options.smooth, options.out)
     print(f"Wrote {options.out}")

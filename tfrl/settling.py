@@ -34,18 +34,10 @@ def settle_config(
     stored = communicator.on_root(inspect)
     if stored is not None:
         if stored.get("snapshot"):
-            raise UsageError(
-                f"{folder.name} is a snapshot, not a run. Load it, and give a new folder as run_dir."
-            )
+            raise UsageError(f"{folder.name} is a snapshot, not a run. Load it, and give a new folder as run_dir.")
         if "num_envs" not in given and not isinstance(preset, Stored):
-            config = resolve(
-                trainer_class.Config, given | {"num_envs": stored["num_envs"]}, preset, 1, one_copy
-            )
-        risen = (
-            {"num_envs": stored["num_envs"]}
-            if stored["num_envs"] < config.num_envs == communicator.size
-            else {}
-        )
+            config = resolve(trainer_class.Config, given | {"num_envs": stored["num_envs"]}, preset, 1, one_copy)
+        risen = {"num_envs": stored["num_envs"]} if stored["num_envs"] < config.num_envs == communicator.size else {}
         check_agreement(
             settings_in(stored) | {"algo": stored["algo"]},
             record(config) | {"algo": algo} | risen,

@@ -19,9 +19,7 @@ class Stream(enum.IntEnum):
 
 
 def generator(seed: int, purpose: Stream, *place: int) -> np.random.Generator:
-    return np.random.Generator(
-        np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(int(purpose), *place)))
-    )
+    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(int(purpose), *place))))
 
 
 def derived_seed(seed: int, purpose: Stream, *place: int) -> int:

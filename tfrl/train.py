@@ -9,6 +9,7 @@ With --algo, --help lists that algorithm's settings.
 """
 
 import argparse
+import contextlib
 import datetime
 import itertools
 import re
@@ -29,6 +30,7 @@ from tfrl.config.presets import PRESETS
 from tfrl.config.resolve import ALGORITHMS, read_settings, resolve, unknown_setting
 from tfrl.distributed.communicator import world
 from tfrl.distributed.launch import launched_rank, launched_size, relaunch
+from tfrl.envs.make import look_up
 from tfrl.storage.run_folder import RunFolder
 
 _SEEDS = Setting("seed", tuple[int, ...], False, (), low=0)
@@ -40,9 +42,7 @@ def main(arguments: list[str]) -> None:
     options, config_class, settings = _parse(arguments)
     workers = _WORKERS.read(launched_size() if options.workers is None else options.workers)
     if launched_size() not in (1, workers):
-        raise UsageError(
-            f"--workers {workers} contradicts the launcher's {launched_size()} ranks. Remove it."
-        )
+        raise UsageError(f"--workers {workers} contradicts the launcher's {launched_size()} ranks. Remove it.")
     seeds = _SEEDS.read(settings.pop("seed")) if "seed" in settings else None
     if seeds is not None and (not seeds or len(set(seeds)) < len(seeds)):
         raise UsageError("seed needs one number, or several different ones.")
@@ -54,10 +54,12 @@ def main(arguments: list[str]) -> None:
             )
     else:
         config = resolve(config_class, settings, options.preset, workers)
+        if not isinstance(config.env, str):
+            raise UsageError(f"env must be text, not {config.env!r}.")
+        if ":" not in config.env:  # a user's module may import TensorFlow, which has to wait
+            look_up(config.env.strip())
         if options.resume_if_exists and config.run_dir is None:
-            raise UsageError(
-                "--resume-if-exists needs --run-dir, so that each attempt looks in the same folder."
-            )
+            raise UsageError("--resume-if-exists needs --run-dir, so that each attempt looks in the same folder.")
         if seeds and len(seeds) > 1:
             return _train_seeds(
                 arguments, list(seeds), Path(config.run_dir or _new_folder(options.algo, config)), workers
@@ -71,9 +73,15 @@ def main(arguments: list[str]) -> None:
     else:
         settings["run_dir"] = config.run_dir or world().broadcast(_new_folder(options.algo, config))
         world().on_root(lambda: RunFolder(settings["run_dir"]).check_free(options.resume_if_exists))
-        trainer = _trainer_class(options.algo)(
-            preset=options.preset, resume_if_exists=options.resume_if_exists, **settings
-        )
+        try:
+            trainer = _trainer_class(options.algo)(
+                preset=options.preset, resume_if_exists=options.resume_if_exists, **settings
+            )
+        except BaseException:
+            if config.run_dir is None:
+                with contextlib.suppress(OSError):
+                    Path(settings["run_dir"]).rmdir()
+            raise
     _train(trainer, workers)
 
 
@@ -110,23 +118,17 @@ def _train_seeds(arguments: list[str], seeds: list[int], run_dir: Path, workers:
     if launched_size() > 1:
         raise UsageError("Several seeds cannot share one MPI job. Start one job for each, or use --workers.")
     if status := train_seeds(arguments, seeds, run_dir, workers):
-        again = shlex.join(
-            ["python", "-m", "tfrl.train", *arguments, f"--run-dir={run_dir}", "--resume-if-exists"]
-        )
+        again = shlex.join(["python", "-m", "tfrl.train", *arguments, f"--run-dir={run_dir}", "--resume-if-exists"])
         print(
             f"Not every seed finished. To go on with them all, run:\n  {again}" * (status != 2),
             file=sys.stderr,
         )
         sys.exit(status)
-    print(
-        f"To compare them, run: {shlex.join(['python', '-m', 'tfrl.plot', str(run_dir), '--out', 'curves.png'])}"
-    )
+    print(f"To compare them, run: {shlex.join(['python', '-m', 'tfrl.plot', str(run_dir), '--out', 'curves.png'])}")
 
 
 def _parser(with_help: bool) -> Parser:
-    parser = Parser(
-        "train", __doc__, add_help=with_help, usage="%(prog)s (--algo NAME | --resume RUN) [settings]"
-    )
+    parser = Parser("train", __doc__, add_help=with_help, usage="%(prog)s (--algo NAME | --resume RUN) [settings]")
     parser.add_argument("--algo", metavar="NAME", help=f"{', '.join(ALGORITHMS)}, or module:Class.")
     parser.add_argument("--preset", metavar="NAME", help=f"A recipe of settings: {', '.join(PRESETS)}.")
     parser.add_argument("--config", metavar="FILE", help="A TOML file of settings.")
@@ -159,9 +161,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, type[Config], dict
         options.algo = stored
 
     config_class = (
-        Config
-        if options.algo is None
-        else ALGORITHMS.get(options.algo) or _trainer_class(options.algo).Config
+        Config if options.algo is None else ALGORITHMS.get(options.algo) or _trainer_class(options.algo).Config
     )
     parser = _parser(with_help=True)
     add_settings(parser, config_class)
@@ -177,9 +177,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, type[Config], dict
                 else parser.unknown(word)
             )
     if options.algo is None:
-        raise UsageError(
-            f"Give --algo, one of {', '.join(ALGORITHMS)}, or --resume. See {parser.prog} --help."
-        )
+        raise UsageError(f"Give --algo, one of {', '.join(ALGORITHMS)}, or --resume. See {parser.prog} --help.")
     return options, config_class, settings | given_settings(flags, config_class)
 
 

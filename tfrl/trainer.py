@@ -25,20 +25,18 @@ from tfrl.envs.pool import Pool
 from tfrl.envs.skills import is_one_of
 from tfrl.envs.spaces import Layout
 from tfrl.envs.trials import observation_layout
-from tfrl.experience.actors import Runtime, has_convolutions
+from tfrl.experience.actors import has_convolutions
 from tfrl.experience.agent import Agent
-from tfrl.experience.batches import Random, Rollout, bucket, padded
-from tfrl.experience.behaviours import Sampling
-from tfrl.experience.collector import Behaviour, Collector
-from tfrl.experience.episodes import Outcome
-from tfrl.experience.evaluation import Evaluation, run_episodes
+from tfrl.experience.batches import Rollout
+from tfrl.experience.evaluation import Evaluation
 from tfrl.experience.inference import Inference, Signature
-from tfrl.interrupts import Abandoned, Interrupts
+from tfrl.experience.sampler import Sampler
 from tfrl.learning.compiler import Compiler
 from tfrl.learning.descent import Descent, LossFunction
 from tfrl.learning.optimizers import make_optimizer
 from tfrl.loop import Loop, Marks, spent_notice
 from tfrl.models.factory import NetworkFactory, seeded_layers
+from tfrl.models.features import FeatureCache
 from tfrl.models.heads import StochasticHead
 from tfrl.models.networks import Network, Policy
 from tfrl.models.own import MovingStatistics
@@ -53,9 +51,6 @@ from tfrl.storage.checkpoint import read_checkpoint
 from tfrl.storage.run_folder import RunFolder
 from tfrl.storage.state import State
 from tfrl.streams import Stream, derived_seed, generator
-
-#: Steps, over all environments, that start the observation statistics.
-WARM_UP_STEPS = 256
 
 
 class Trainer:
@@ -88,27 +83,24 @@ class Trainer:
     ) -> None:
         given = settings if env is None else settings | {"env": env}
         self.communicator: Communicator = Communicator() if inference_only else world()
-        config, self._folder, resuming = settle_config(
-            type(self), given, preset, resume_if_exists, self.communicator
-        )
+        config, self._folder, resuming = settle_config(type(self), given, preset, resume_if_exists, self.communicator)
         self._config, self._given, self.inference_only = config, set(given), inference_only
         self.steps, self.iterations, self.stop_training = 0, 0, False
-        self._marks, self._interrupts = Marks(), Interrupts()
+        self._marks, self._features = Marks(), FeatureCache()
         self._logbook = Logbook(self.communicator, config.log_info)
-        self._indices = self.communicator.share(config.num_envs)
         self._pool = Pool(config, self.communicator.size)
         self.observation_space = self._pool.first.observation_space
         self.action_space = narrowed(self._pool.first.action_space, config.action_low, config.action_high)
-        self._known_checkpoint: list[Path] = []
-        self._begin_iteration()
+        self.rng = generator(config.seed, Stream.WEIGHTS)
 
         self._state = State(vars(self), ignored=("_constructed", "_prediction_rng"))
         with seeded_layers(derived_seed(config.seed, Stream.WEIGHTS)):
             self._build()
         if not inference_only:
             self._prepare_training()
-        if self._folder is not None:
-            self._take_folder(self._folder, resuming)
+        folder = self._folder
+        if folder and self.communicator.on_root(lambda: folder.claim(resuming, self._write_config)):
+            self.restore(folder.name)
         self._constructed = True
 
     # The hooks.
@@ -132,26 +124,9 @@ class Trainer:
         Observation statistics stay frozen until the update is over. They start from a warm-up,
         which takes the first steps of the first rollout.
         """
+        return self._sampler.rollout(steps, whole_episodes, deterministic)
 
-        def gather(length: int) -> Rollout:
-            actor = self._runtime.actor(len(self._indices))
-            behaviour = Sampling(actor, self.policy.head, self._acting_streams(), length, deterministic)
-            return self._gather(behaviour, length, whole_episodes, self._interrupts.check)
-
-        preprocessor, remaining = self.policy.preprocessor, steps
-        if preprocessor.normalizer is not None and self.iterations == 0 and not self._unobserved:
-            warm_up = max(1, min(steps // 2, -(-WARM_UP_STEPS // self.config.num_envs)))
-            remaining = steps if whole_episodes else max(1, steps - warm_up)
-            if self.steps == 0:
-                first = gather(warm_up)
-                preprocessor.observe(first.observations, first.mask, self.communicator)
-        batch = gather(remaining)
-        self._unobserved.append(batch)
-        return padded(batch, self._padded_length(int(self.communicator.max(batch.mask.shape[1])), steps))
-
-    def minimize(
-        self, loss_fn: LossFunction, variables: Iterable[Any], optimizer: keras.Optimizer
-    ) -> Metrics:
+    def minimize(self, loss_fn: LossFunction, variables: Iterable[Any], optimizer: keras.Optimizer) -> Metrics:
         """One step on a loss: differentiate, average over ranks, clip, apply.
 
         `loss_fn()` returns a scalar, or a scalar and metrics. Both are logged and returned, the loss
@@ -199,7 +174,7 @@ class Trainer:
     def parameters(self, batch: Rollout) -> tf.Tensor:
         """What defines that distribution: means, log standard deviations and masked logits, end to end."""
         outputs = self.policy.output_layer(
-            self._features(self.policy, batch, self._agent.policy_state(batch.state))
+            self._features.get(self.policy, batch, self._agent.policy_state(batch.state))
         )
         return self.policy.head.parameters(outputs, batch.action_masks)
 
@@ -280,7 +255,7 @@ class Trainer:
         numbers = range(_count("episodes", usual if episodes is None else episodes))
         seed = self.config.seed if seed is None else _count("seed", seed, low=0)
         with contextlib.nullcontext() if video is None else recording(self.config, Path(video)) as camera:
-            return Evaluation.of(self._run_episodes(numbers, seed, Stream.EVALUATION, deterministic, camera))
+            return Evaluation.of(self._sampler.episodes(numbers, seed, Stream.EVALUATION, deterministic, camera))
 
     def export(self, path: str | Path, format: str = "savedmodel", model_version: int | None = None) -> Path:
         """Write the policy as a `savedmodel` or for `litert`, and return its folder. Rank 0 alone writes."""
@@ -297,9 +272,7 @@ class Trainer:
 
         def write() -> None:
             if folder.holds_run() and not folder.read_config().get("snapshot"):
-                raise UsageError(
-                    f"{path} holds a run, which a snapshot would overwrite. Choose another folder."
-                )
+                raise UsageError(f"{path} holds a run, which a snapshot would overwrite. Choose another folder.")
             with folder.locked():
                 folder.save(self.steps, sections, keep=1)
                 self._write_config(folder, snapshot=True)
@@ -309,9 +282,7 @@ class Trainer:
     def restore(self, path: str | Path, best: bool = False) -> Self:
         """Take on the state of a run, a snapshot or one checkpoint file. `best` needs `inference_only`."""
         if best and not self.inference_only:
-            raise UsageError(
-                "The best policy is kept without its training state. Load it with inference_only=True."
-            )
+            raise UsageError("The best policy is kept without its training state. Load it with inference_only=True.")
         folder = RunFolder(path)
         read = folder.read_best if best else folder.read_newest
         snapshots.restore(
@@ -360,42 +331,36 @@ class Trainer:
     def _exported_models(self) -> list[keras.Layer]:
         return [self.policy]
 
-    def _prepare_training(self, own_dtypes: bool = False, keep_infos: bool = False) -> None:
-        envs = self._pool.for_training(len(self._indices))
-        keep_infos = keep_infos or bool(self.config.log_info)
-        self._collector = Collector(
-            self._agent, envs, self._indices, self.config.seed, own_dtypes, keep_infos
-        )
+    def _prepare_training(self) -> None:
+        self._sampler.start(own_dtypes=False, keep_infos=False)
 
     def _begin_iteration(self) -> None:
         self.rng = generator(self.config.seed, Stream.UPDATE, self.iterations, self.communicator.rank)
-        self._unobserved: list[Rollout] = []
+        self._sampler.unobserved = []
 
     def _end_iteration(self) -> None:
         self._logbook.recorder.settle(self.steps)
         self._descent.check_all_optimized()
-        for batch in self._unobserved:
+        for batch in self._sampler.unobserved:
             self.policy.preprocessor.observe(batch.observations, batch.mask, self.communicator)
             self._moving_statistics.observe(batch)
         self._moving_statistics.average(self._learners)
-        self._unobserved = []
+        self._sampler.unobserved = []
         self.iterations += 1
 
     def _row_metrics(self) -> Metrics:
         """Figures that are computed only when a row is logged."""
         rates = {name: each.learning_rate for name, each in self._state.optimizers().items() if each.built}
-        named = {
-            name.removesuffix("optimizer") + "learning_rate": rate.numpy() for name, rate in rates.items()
-        }
+        named = {name.removesuffix("optimizer") + "learning_rate": rate.numpy() for name, rate in rates.items()}
         return named | self.policy.preprocessor.statistics()
 
     def _environment_states(self) -> list[dict[str, Any]]:
-        return self._collector.state()
+        return self._sampler.collector.state()
 
     def _load_environment_states(self, states: list[dict[str, Any]]) -> None:
-        self._collector.seed = self.config.seed
+        self._sampler.collector.seed = self.config.seed
         for row, state in enumerate(states):
-            self._collector.load_state(row, state)
+            self._sampler.collector.load_state(row, state)
 
     def _objects_state(self) -> dict[str, Any]:
         return {}
@@ -421,24 +386,18 @@ class Trainer:
 
     def _build(self) -> None:
         config = self.config
-        observations, actions = (
-            observation_layout(self.observation_space, config.image_size),
-            Layout(self.action_space, "action"),
-        )
+        observations = observation_layout(self.observation_space, config.image_size)
+        actions = Layout(self.action_space, "action")
         factory = NetworkFactory(config, observations, actions, time_limit(self._pool.first))
         self._assemble(factory, type(self).Head(actions, config))
         policy = self.policy
         self.build()
         if self.policy is not policy:
-            raise UsageError(
-                "build() replaced self.policy. Pass your own network as the setting policy= instead."
-            )
+            raise UsageError("build() replaced self.policy. Pass your own network as the setting policy= instead.")
         models = self._state.models()
         for name, model in models.items():
             if not model.built:
-                raise UsageError(
-                    f"self.{name} has no weights yet. In build(), give it a keras.Input or call it once."
-                )
+                raise UsageError(f"self.{name} has no weights yet. In build(), give it a keras.Input or call it once.")
         broadcast_variables(self._state.variables().values(), self.communicator)
 
         # XLA's convolutions on a CPU are many times slower than TensorFlow's own.
@@ -448,84 +407,12 @@ class Trainer:
         self._descent = Descent(config, self._state, self._learners, self._compiler, self._logbook.recorder)
         self._moving_statistics = MovingStatistics(list(models.values()))
         self._agent = Agent(self.policy, self._remembering_critic(), config.action_masks)
+        self._sampler = Sampler(self, self._agent)
         self._inference = Inference(self._agent, self._critic_signatures(), is_one_of(self._pool.first))
-
-    @functools.cached_property
-    def _runtime(self) -> Runtime:
-        return Runtime(self._agent)
 
     @functools.cached_property
     def _prediction_rng(self) -> np.random.Generator:
         return generator(self.config.seed, Stream.PREDICTION)
-
-    def _features(self, network: Network, batch: Rollout, state: Any) -> tf.Tensor:
-        return network.features(batch.observations, batch.starts, state)
-
-    def _acting_streams(self) -> list[np.random.Generator]:
-        return [generator(self.config.seed, Stream.ACTING, index, self.steps) for index in self._indices]
-
-    def _gather(
-        self, behaviour: Behaviour, steps: int, whole_episodes: bool, check: Callable[[], None]
-    ) -> Rollout:
-        """Collect and count a rollout, unless any rank gives it up."""
-        draft = None
-        with contextlib.suppress(Abandoned):
-            draft = self._collector.draft(behaviour, steps, whole_episodes, check)
-        taken = sum(map(len, draft.rewards)) if draft else 0
-        total, abandoned = self.communicator.sum(np.array([taken, draft is None])).tolist()
-        if abandoned or draft is None:
-            raise Abandoned
-        batch = self._collector.commit(draft)._replace(
-            count=np.float32(total / self.communicator.size),
-            progress=np.float32(self.steps / self.config.total_steps),
-            random=Random(self.rng.integers(2**62)),
-            infos=draft.infos if getattr(self.config, "her", False) else None,
-        )
-        self._logbook.add(draft.outcomes, draft.infos)
-        self.steps += total
-        return batch
-
-    def _padded_length(self, length: int, steps: int) -> int:
-        """One of a few lengths, and none beyond what the time limit allows."""
-        limit = time_limit(self._pool.first)
-        return max(length, min(bucket(length, steps), steps - 1 + limit) if limit else bucket(length, steps))
-
-    def _run_episodes(
-        self, numbers: range, seed: int, stream: Stream, deterministic: bool, camera: Any = None
-    ) -> list[Outcome]:
-        if not numbers:
-            return []
-        training = 0 if self.inference_only else len(self._indices)
-        copies = min(len(numbers), max(self.config.num_envs, 5, min(len(numbers) // 20, 256)))
-        envs = [camera[0]] if camera else self._pool.for_evaluation(copies, training)
-        if self._pool.is_single and training:
-            self._collector.astray.add(0)
-        seeds = [derived_seed(seed, stream, number) for number in numbers]
-        return run_episodes(
-            self._agent,
-            self._runtime.actor(len(envs)),
-            envs,
-            seeds,
-            deterministic,
-            camera[1] if camera else self._interrupts.check,
-        )
-
-    def _take_folder(self, folder: RunFolder, resuming: bool) -> None:
-        def claim() -> bool:
-            with folder.locked():
-                if not resuming:
-                    folder.check_empty()
-                if not folder.config_path.exists():
-                    self._write_config(folder)
-                self._note_checkpoint()
-            return bool(self._known_checkpoint)
-
-        if self.communicator.on_root(claim):
-            self.restore(folder.name)
-
-    def _note_checkpoint(self) -> None:
-        assert self._folder is not None
-        self._known_checkpoint = self._folder.checkpoints()[-1:]
 
     def _write_config(self, folder: RunFolder, snapshot: bool = False) -> None:
         folder.write_config(snapshots.algorithm_name(type(self)), record(self.config), snapshot)

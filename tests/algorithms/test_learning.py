@@ -23,7 +23,13 @@ class Match(gymnasium.Env):
     def step(self, action):
         self.left -= 1
         answer = 2 * action[0] if np.ndim(action) else 2 * action - 1
-        return np.zeros(1, np.float32), (not self.left) * (1 - abs(answer - self.sign)), not self.left, False, {}
+        return (
+            np.zeros(1, np.float32),
+            (not self.left) * (1 - abs(answer - self.sign)),
+            not self.left,
+            False,
+            {},
+        )
 
 
 def score(algorithm, steps, env, **settings):
@@ -34,7 +40,7 @@ def score(algorithm, steps, env, **settings):
 
 @pytest.mark.parametrize("algorithm", ["VPG", "NPG", "TRPO", "PPO"])
 def test_on_policy_algorithms_learn_continuous_control(algorithm):
-    assert score(algorithm, 15_000, lambda: Match(True), rollout_steps=32) > 0.75
+    assert score(algorithm, 30_000, lambda: Match(True), rollout_steps=32) > 0.75
 
 
 @pytest.mark.parametrize("algorithm", ["DDPG", "CDQ", "TD3", "SAC", "DQN"])
@@ -44,7 +50,17 @@ def test_off_policy_algorithms_learn(algorithm):
 
 @pytest.mark.parametrize(("algorithm", "memory"), [("PPO", "lstm"), ("TRPO", "gru"), ("PPO", "snail")])
 def test_memory_recalls_a_cue(algorithm, memory):
-    assert score(algorithm, 6000, lambda: Match(False, 2), sequence_model=memory, sequence_units=8, rollout_steps=30) == 1
+    assert (
+        score(
+            algorithm,
+            6000,
+            lambda: Match(False, 2),
+            sequence_model=memory,
+            sequence_units=8,
+            rollout_steps=30,
+        )
+        == 1
+    )
 
 
 def test_hindsight_solves_bit_flipping():

@@ -9,7 +9,14 @@ from tests.support import reference
 from tests.support.envs import NESTED_OBSERVATIONS, SKILLS, Constant, Counter, Line, Noise, draw
 from tests.support.trainers import everything, flat, iterate, small
 
-PLAIN = {"activation": "tanh", "normalize_observations": False, "optimizer": "sgd", "learning_rate": 0.05, "tau": 0.3, "gamma": 0.9}
+PLAIN = {
+    "activation": "tanh",
+    "normalize_observations": False,
+    "optimizer": "sgd",
+    "learning_rate": 0.05,
+    "tau": 0.3,
+    "gamma": 0.9,
+}
 
 
 class FixedNoise:
@@ -29,7 +36,12 @@ def one_update(algorithm, env=Noise, **settings):
             return batch._replace(random=FixedNoise())
 
     trainer, rng = small(Known, env, run_eagerly=False, **PLAIN | settings), np.random.default_rng(0)
-    networks = [trainer.policy, *trainer.critics, *trainer.target_critics, *filter(None, [vars(trainer).get("target_policy")])]
+    networks = [
+        trainer.policy,
+        *trainer.critics,
+        *trainer.target_critics,
+        *filter(None, [vars(trainer).get("target_policy")]),
+    ]
     for network in networks:
         network.set_weights([rng.normal(0, 0.3, weight.shape) for weight in network.weights])
     rollout, before = trainer.collect(), [flat(network.weights) for network in networks]
@@ -68,7 +80,10 @@ def test_an_update_with_popart_matches_numpy(algorithm):
         descended(lambda w: np.mean((q(w, batch.observations, batch.actions) - (targets - mean) / std) ** 2), w)
         for w in critics[:2]
     )
-    policy = descended(lambda w: -q(first, batch.observations, np.tanh(reference.mlp(w, batch.observations, 1))).mean(), policy)
+    policy = descended(
+        lambda w: -q(first, batch.observations, np.tanh(reference.mlp(w, batch.observations, 1))).mean(),
+        policy,
+    )
     expected = [policy, first, second, *map(followed, (*critics[2:], target_policy), (first, second, policy))]
     np.testing.assert_allclose(np.concatenate(after), np.concatenate(expected), atol=2e-5)
 
@@ -79,15 +94,23 @@ def test_a_sac_update_matches_numpy():
     def act(weights, observations):
         mean, log_std = np.split(reference.mlp(weights, observations, 2), 2, -1)
         unsquashed = mean + np.exp(log_std) * FixedNoise.values
-        return np.tanh(unsquashed), reference.gaussian_log_prob(unsquashed, mean, log_std) + 2 * np.log(np.cosh(unsquashed[:, 0]))
+        return np.tanh(unsquashed), reference.gaussian_log_prob(unsquashed, mean, log_std) + 2 * np.log(
+            np.cosh(unsquashed[:, 0])
+        )
 
     def soft_value(weights, pair, observations):
         actions, log_probs = act(weights, observations)
         return np.minimum(*(q(critic, observations, actions) for critic in pair)) - 0.2 * log_probs
 
     targets = batch.rewards + 0.9 * ~batch.terminated * soft_value(policy, critics[2:], batch.next_observations)
-    pair = [descended(lambda w: np.mean((q(w, batch.observations, batch.actions) - targets) ** 2), w) for w in critics[:2]]
-    expected = [descended(lambda w: -soft_value(w, pair, batch.observations).mean(), policy), *pair, *map(followed, critics[2:], pair)]
+    pair = [
+        descended(lambda w: np.mean((q(w, batch.observations, batch.actions) - targets) ** 2), w) for w in critics[:2]
+    ]
+    expected = [
+        descended(lambda w: -soft_value(w, pair, batch.observations).mean(), policy),
+        *pair,
+        *map(followed, critics[2:], pair),
+    ]
     np.testing.assert_allclose(np.concatenate(after), np.concatenate(expected), atol=2e-5)
     entropy = -act(policy, batch.observations)[1].mean()
     assert trainer.log_temperature.numpy() == pytest.approx(np.log(0.2) - 0.05 * (entropy + 1), abs=1e-5)
@@ -104,7 +127,9 @@ def test_a_masked_double_dqn_update_matches_numpy(duelling):
 
     best = np.where(batch.next_action_masks, values(critic, batch.next_observations), -np.inf).argmax(1)
     targets = batch.rewards + 0.9 * ~batch.terminated * values(target, batch.next_observations)[range(8), best]
-    critic = descended(lambda w: np.mean((values(w, batch.observations)[range(8), batch.actions] - targets) ** 2), critic)
+    critic = descended(
+        lambda w: np.mean((values(w, batch.observations)[range(8), batch.actions] - targets) ** 2), critic
+    )
     np.testing.assert_allclose(after[1:], [critic, followed(target, critic)], atol=2e-5)
 
 
@@ -118,8 +143,18 @@ def test_the_target_takes_the_smaller_critic_for_each_transition():
 
 @pytest.mark.parametrize("settings", [{"clip_targets": True}, {"popart": True, "reward_scale": 50}])
 def test_a_time_limit_is_not_a_termination_and_positive_returns_are_not_clipped(settings):
-    trainer = small("DDPG", Constant, gamma=0.9, tau=0.5, learning_rate=0.02, gradient_steps=50, run_eagerly=False, **settings)
-    iterate(trainer, 30)
+    trainer = small(
+        "DDPG",
+        Constant,
+        gamma=0.9,
+        tau=0.5,
+        learning_rate=0.02,
+        gradient_steps=50,
+        run_eagerly=False,
+        lr_schedule="linear",
+        **settings,
+    )
+    trainer.train(800)
     assert trainer.q_value([0.0], trainer.predict([0.0])[0]) == pytest.approx(10, abs=0.3)
 
 
@@ -143,7 +178,12 @@ def test_the_policy_and_targets_wait_for_their_delay_across_rounds():
     for _ in range(4):
         before = [flat(model.weights) for model in (trainer.policy, trainer.target_critics[1])]
         iterate(trainer)
-        moved.append([(flat(m.weights) != w).any() for m, w in zip((trainer.policy, trainer.target_critics[1]), before, strict=True)])
+        moved.append(
+            [
+                (flat(m.weights) != w).any()
+                for m, w in zip((trainer.policy, trainer.target_critics[1]), before, strict=True)
+            ]
+        )
     assert moved == [[False] * 2, [False] * 2, [True] * 2, [False] * 2]
 
 
@@ -151,7 +191,9 @@ def test_targets_can_move_once_a_round():
     trainer = small("DDPG", gradient_steps=3, target_update="round", **PLAIN)
     before = flat(trainer.target_critics[0].weights)
     iterate(trainer)
-    np.testing.assert_allclose(flat(trainer.target_critics[0].weights), followed(before, flat(trainer.critic.weights)), atol=1e-6)
+    np.testing.assert_allclose(
+        flat(trainer.target_critics[0].weights), followed(before, flat(trainer.critic.weights)), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("network", ["policy", "critic"])
@@ -159,7 +201,10 @@ def test_l2_decays_the_hidden_kernels_alone(network):
     plain, decayed = (small("DDPG", **PLAIN | {f"{network}_l2": weight}) for weight in (0, 2))
     start = getattr(plain, network).get_weights()
     iterate(plain), iterate(decayed)
-    changes = [b - a for a, b in zip(getattr(plain, network).get_weights(), getattr(decayed, network).get_weights(), strict=True)]
+    changes = [
+        b - a
+        for a, b in zip(getattr(plain, network).get_weights(), getattr(decayed, network).get_weights(), strict=True)
+    ]
     np.testing.assert_allclose(changes[0], -0.05 * 2 * start[0], atol=1e-6)
     assert not any(change.any() for change in changes[1:])
 
@@ -259,5 +304,7 @@ def test_skills_work_in_training_predict_and_q_value(space):
     iterate(trainer)
     action, _ = trainer.predict(np.zeros(3))
     assert space.contains(action) and np.isfinite(trainer.q_value(np.zeros(3), action))
-    outputs = tf.saved_model.load(str(trainer.export("policy"))).signatures["serving_default"](observation=tf.zeros((1, 3)))
+    outputs = tf.saved_model.load(str(trainer.export("policy"))).signatures["serving_default"](
+        observation=tf.zeros((1, 3))
+    )
     assert outputs.keys() == {"action_0", "action_1_0", "action_1_1"} and outputs["action_0"][0] == action[0]

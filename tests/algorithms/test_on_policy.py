@@ -43,7 +43,13 @@ def log_probs(weights, batch):
 
 
 def test_a_ppo_update_matches_numpy():
-    settings = {"optimizer": "sgd", "learning_rate": 0.1, "update_epochs": 3, "ent_coef": 0.05, "max_grad_norm": 0.7}
+    settings = {
+        "optimizer": "sgd",
+        "learning_rate": 0.1,
+        "update_epochs": 3,
+        "ent_coef": 0.05,
+        "max_grad_norm": 0.7,
+    }
     trainer = small("PPO", rollout_steps=16, run_eagerly=False, clip_range=0.1, **settings | RAW)
     batch, policy, critic, advantages, returns = reference_start(trainer)
     old = log_probs(policy, batch)
@@ -98,7 +104,13 @@ def test_a_natural_gradient_update_matches_an_explicit_fisher_matrix(algorithm):
 def lone_log_std(reward=1.0, **settings):
     """TRPO on N(0, 1) with only its log-std free, after an update on action 0 with this advantage."""
     policy = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="zeros", trainable=False)])
-    plain = {"baseline": "zero", "gamma": 0, "normalize_advantage": False, "cg_damping": 0, "initial_log_std": 0}
+    plain = {
+        "baseline": "zero",
+        "gamma": 0,
+        "normalize_advantage": False,
+        "cg_damping": 0,
+        "initial_log_std": 0,
+    }
 
     class Forced(tfrl.TRPO):
         def process_batch(self, batch):
@@ -142,16 +154,30 @@ def test_the_update_starts_from_the_distribution_that_acted(settings):
     np.testing.assert_allclose(batch.parameters[..., :1][batch.mask], batch.actions[batch.mask], atol=1e-6)
 
 
-@pytest.mark.parametrize(("algorithm", "settings"), [("PPO", {}), ("PPO", {"sequence_model": "gru"}), ("TRPO", {"sequence_model": "lstm", "cg_iters": 2})])
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [("PPO", {}), ("PPO", {"sequence_model": "gru"}), ("TRPO", {"sequence_model": "lstm", "cg_iters": 2})],
+)
 def test_longer_padding_full_of_nan_changes_nothing(algorithm, settings):
     results = []
     for extra in (0, 3):
-        trainer = small(algorithm, whole_episodes=True, batch_size=0, optimizer="sgd", ent_coef=0.1, rollout_steps=4, **settings)
+        trainer = small(
+            algorithm,
+            whole_episodes=True,
+            batch_size=0,
+            optimizer="sgd",
+            ent_coef=0.1,
+            rollout_steps=4,
+            **settings,
+        )
         batch = trainer.collect()
         batch = padded(batch, batch.mask.shape[1] + extra)
         if extra:
             mask = batch.mask
-            batch = map_steps(lambda x, m=mask: np.where(m.T, x.T, np.nan).T.astype("f") if x.dtype.kind == "f" else x, batch)
+            batch = map_steps(
+                lambda x, m=mask: np.where(m.T, x.T, np.nan).T.astype("f") if x.dtype.kind == "f" else x,
+                batch,
+            )
         trainer.update(batch)
         logged = [total for total, _ in trainer._logbook.recorder.totals.values()]
         results.append([*flat(trainer.policy_variables + trainer.critic_variables), *logged])
@@ -186,7 +212,9 @@ def test_a_shared_network_trains_its_value_head_by_vf_coef(weight):
 
 
 def test_the_logged_entropy_is_analytic():
-    history = iterate(small("PPO", lambda: Noise(action_space=spaces.Box(-1, 1, (2,))), learning_rate=0, initial_log_std=0))
+    history = iterate(
+        small("PPO", lambda: Noise(action_space=spaces.Box(-1, 1, (2,))), learning_rate=0, initial_log_std=0)
+    )
     assert history["train/entropy"] == [pytest.approx(np.log(2 * np.pi * np.e))]
 
 
@@ -199,14 +227,26 @@ def test_the_linear_baseline_recovers_a_function_of_its_features():
 
 
 def test_a_baseline_object_is_fitted_after_it_is_used():
-    settings = {"baseline": "linear", "whole_episodes": True, "gamma": 1, "gae_lambda": 1, "normalize_observations": False}
+    settings = {
+        "baseline": "linear",
+        "whole_episodes": True,
+        "gamma": 1,
+        "gae_lambda": 1,
+        "normalize_observations": False,
+    }
     assert not np.any(prepared(Counter, 1, **settings).values)
     np.testing.assert_allclose(prepared(Counter, 2, **settings).values[0, :3], [6, 5, 3], atol=1e-3)
 
 
 def test_a_supplied_action_embedding_stays_fixed():
     matrix = np.arange(6.0).reshape(3, 2)
-    trainer = small("PPO", lambda: Noise(action_space=spaces.Discrete(3)), sequence_model="gru", episodes_per_trial=2, action_embedding=matrix)
+    trainer = small(
+        "PPO",
+        lambda: Noise(action_space=spaces.Discrete(3)),
+        sequence_model="gru",
+        episodes_per_trial=2,
+        action_embedding=matrix,
+    )
     assert "episode/mean_return_2" in iterate(trainer)
     np.testing.assert_array_equal(trainer.policy.torso.encoder.embedding.kernel, matrix)
 
@@ -223,7 +263,9 @@ def test_the_recurrent_fisher_product_is_the_hessian_of_the_kl():
         trainer.move_policy(np.float32(start + step * vector))
         return trainer.gradient(lambda: trainer.kl(batch), trainer.policy_variables)[1].numpy()
 
-    np.testing.assert_allclose(product, (slope(2e-4) - slope(-2e-4)) / 4e-4, rtol=0.02, atol=0.02 * np.abs(product).mean())
+    np.testing.assert_allclose(
+        product, (slope(2e-4) - slope(-2e-4)) / 4e-4, rtol=0.02, atol=0.02 * np.abs(product).mean()
+    )
 
 
 def test_episodes_of_varying_length_cause_few_compilations():

@@ -62,11 +62,15 @@ def test_a_missing_extra_gives_the_pip_command(monkeypatch):
 
 @pytest.mark.parametrize(("keep", "expected"), [(False, 1000), (True, 200)])
 def test_max_episode_steps_replaces_or_caps_the_time_limit(keep, expected):
-    assert time_limit(make.make_env(Config(env="Pendulum-v1", max_episode_steps=1000, keep_time_limit=keep))) == expected
+    assert (
+        time_limit(make.make_env(Config(env="Pendulum-v1", max_episode_steps=1000, keep_time_limit=keep))) == expected
+    )
 
 
 def test_wrappers_apply_in_order():
-    wrappers = [lambda env, f=f: gymnasium.wrappers.TransformReward(env, f) for f in (lambda r: r + 1, lambda r: r * 10)]
+    wrappers = [
+        lambda env, f=f: gymnasium.wrappers.TransformReward(env, f) for f in (lambda r: r + 1, lambda r: r * 10)
+    ]
     env = make.make_env(Config(env="CartPole-v1", wrappers=wrappers))
     env.reset(seed=0)
     assert env.step(0)[1] == 20
@@ -76,4 +80,4 @@ def test_wrappers_apply_in_order():
 def test_narrower_action_bounds_reach_the_environment(algorithm):
     env = Counter()
     iterate(small(algorithm, env, num_envs=1, action_low=0.2, action_high=0.3))
-    assert 0.2 <= min(env.received) and max(env.received) <= 0.3000001
+    assert min(env.received) >= 0.2 and max(env.received) <= 0.3000001

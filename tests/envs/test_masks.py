@@ -23,9 +23,14 @@ def test_nested_masks_combine_with_memory():
     assert {(int(action["a"]), *action["c"]) for action in actions} == {(2, 1, 0)}
 
 
-@pytest.mark.parametrize(("algorithm", "settings"), [("TRPO", {}), ("DQN", {}), ("PPO", {"sequence_model": "lstm", "episodes_per_trial": 2})])
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [("TRPO", {}), ("DQN", {}), ("PPO", {"sequence_model": "lstm", "episodes_per_trial": 2})],
+)
 def test_only_legal_actions_are_taken(algorithm, settings):
-    trainer = small(algorithm, lambda: Noise(action_space=spaces.Discrete(5), masked=True), action_masks=True, **settings)
+    trainer = small(
+        algorithm, lambda: Noise(action_space=spaces.Discrete(5), masked=True), action_masks=True, **settings
+    )
     assert np.isfinite(iterate(trainer, 2)["train/critic_loss"]).all()
     assert len(trainer.evaluate(5).returns) == 5
 

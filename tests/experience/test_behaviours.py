@@ -53,7 +53,9 @@ def test_a_users_own_noise_is_used_and_reset():
         def reset(self):
             self.level = 0.0
 
-    np.testing.assert_allclose(deviations(steps=6, action_noise=Ramp()), [[0.1, 0.2, 0.3, 0.4, 0.5, 0.1]] * 2, atol=1e-6)
+    np.testing.assert_allclose(
+        deviations(steps=6, action_noise=Ramp()), [[0.1, 0.2, 0.3, 0.4, 0.5, 0.1]] * 2, atol=1e-6
+    )
 
 
 def test_parameter_noise_is_drawn_once_for_each_episode_of_each_environment():
@@ -64,14 +66,25 @@ def test_parameter_noise_is_drawn_once_for_each_episode_of_each_environment():
 
 def test_parameter_noise_spares_layer_norm_and_the_statistics():
     trainer = small("DDPG", Counter, param_noise=0.2, layer_norm=True)
-    weights, values = trainer._runtime.weights, trainer._runtime.values()
-    moved = [w.name for w, a, b in zip(weights, values, trainer.parameter_noise.perturbed(values, 0), strict=True) if (a != b).any()]
+    weights, values = trainer._sampler.runtime.weights, trainer._sampler.runtime.values()
+    moved = [
+        w.name
+        for w, a, b in zip(weights, values, trainer.parameter_noise.perturbed(values, 0), strict=True)
+        if (a != b).any()
+    ]
     assert moved == ["kernel", "bias"] * 2
 
 
 @pytest.mark.parametrize(("sigma", "factor"), [(1e-4, 1.01), (10.0, 1 / 1.01)])
 def test_sigma_adapts_every_fifty_updates_also_with_skills(sigma, factor):
-    trainer = small("DDPG", lambda: Noise(action_space=SKILLS), param_noise=0.1, gradient_steps=25, run_eagerly=False, jit_compile=False)
+    trainer = small(
+        "DDPG",
+        lambda: Noise(action_space=SKILLS),
+        param_noise=0.1,
+        gradient_steps=25,
+        run_eagerly=False,
+        jit_compile=False,
+    )
     trainer.parameter_noise.sigma.assign(sigma)
     history = iterate(trainer, 4)
     np.testing.assert_allclose(history["train/param_noise_sigma"], sigma * factor ** np.array([0, 1, 1, 2]), rtol=1e-5)

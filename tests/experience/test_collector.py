@@ -53,7 +53,12 @@ def test_the_warm_up_counts_as_steps_of_the_first_iteration():
 
 @pytest.mark.parametrize(("trial", "expected"), [({}, [1, 2, 1, 2, 3]), ({"episodes_per_trial": 2}, [1, 2, 3, 4, 5])])
 def test_memory_resets_at_episode_starts_and_not_at_a_rollouts_edge(trial, expected):
-    settings = {"sequence_model": CountingCell(), "hidden_sizes": (), "initial_log_std": -30, "whole_episodes": False}
+    settings = {
+        "sequence_model": CountingCell(),
+        "hidden_sizes": (),
+        "initial_log_std": -30,
+        "whole_episodes": False,
+    }
     trainer = small("PPO", lambda: Counter((2, 3)), rollout_steps=3, **settings | trial | RAW)
     trainer.policy.output_layer.set_weights([np.ones((1, 1)), np.zeros(1)])
     batches = [trainer.collect(), trainer.collect()]
@@ -72,7 +77,14 @@ def test_an_endless_episode_stops_neither_training_nor_evaluation(whole_episodes
 
 
 @pytest.mark.parametrize(
-    "space", [NESTED_ACTIONS, spaces.Discrete(3, start=-1), spaces.Box(0.1, 0.3, (2, 2), np.float64), spaces.Box(-1, 1, ()), spaces.Box(0, 3, (2,), np.int32)]
+    "space",
+    [
+        NESTED_ACTIONS,
+        spaces.Discrete(3, start=-1),
+        spaces.Box(0.1, 0.3, (2, 2), np.float64),
+        spaces.Box(-1, 1, ()),
+        spaces.Box(0, 3, (2,), np.int32),
+    ],
 )
 def test_every_action_is_in_its_space(space):
     trainer = small("PPO", lambda: Noise(NESTED_OBSERVATIONS, space), initial_log_std=1)
@@ -109,7 +121,8 @@ class Capturing(keras.layers.Layer):
 
 
 @pytest.mark.parametrize(
-    ("layer", "runtime"), [(keras.layers.LayerNormalization, "LiteRT"), (Unconvertible, "a concrete"), (Capturing, "a concrete")]
+    ("layer", "runtime"),
+    [(keras.layers.LayerNormalization, "LiteRT"), (Unconvertible, "a concrete"), (Capturing, "a concrete")],
 )
 def test_the_actor_follows_the_live_weights_in_either_runtime(layer, runtime):
     Capturing.outside[:] = [tf.Variable(1.0, trainable=False)]
@@ -117,5 +130,5 @@ def test_the_actor_follows_the_live_weights_in_either_runtime(layer, runtime):
     iterate(trainer)
     Capturing.outside[0].assign(3.0)
     batch = trainer.rollout(4, deterministic=True)
-    assert trainer._runtime.description.startswith(runtime)
+    assert trainer._sampler.runtime.description.startswith(runtime)
     np.testing.assert_allclose(batch.actions[0], trainer.policy(batch.observations[0]), atol=1e-5)

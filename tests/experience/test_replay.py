@@ -29,7 +29,15 @@ def goals(batch):
 @pytest.mark.parametrize("size", [11, 1000])
 def test_only_real_transitions_are_replayed_with_the_true_final_observation(timeout, size):
     batch = sample(filled(lambda: Counter(timeout=timeout), buffer_size=size, num_envs=2))
-    seen = set(zip(batch.observations[:, 0], batch.next_observations[:, 0], batch.rewards, batch.terminated, strict=True))
+    seen = set(
+        zip(
+            batch.observations[:, 0],
+            batch.next_observations[:, 0],
+            batch.rewards,
+            batch.terminated,
+            strict=True,
+        )
+    )
     assert seen == {(0, 1, 1, False), (1, 2, 2, False), (2, 3, 3, not timeout)}
 
 
@@ -76,7 +84,9 @@ def goal_rollouts():
 
 
 @given(capacity=st.integers(6, 30), rounds=st.integers(1, 12), rings=st.integers(3, 4), gap=st.booleans())
-def test_no_goal_crosses_episodes_when_the_ring_wraps_is_cut_or_is_regrouped(goal_rollouts, capacity, rounds, rings, gap):
+def test_no_goal_crosses_episodes_when_the_ring_wraps_is_cut_or_is_regrouped(
+    goal_rollouts, capacity, rounds, rings, gap
+):
     model, rollouts = goal_rollouts
     replay, wider = (tfrl.ReplayBuffer(model.format, count, capacity, model.hindsight) for count in (2, rings))
     # Rollout 5 begins an episode, so skipping to it cuts one short, as a resume can.

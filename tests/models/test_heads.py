@@ -27,7 +27,11 @@ def test_actions_from_noise_follow_the_tensorflow_probability_distribution():
 
 
 def test_a_mask_removes_an_action_and_keeps_gradients_finite():
-    head, logits, mask = head_of(StochasticHead, spaces.Discrete(3)), tf.constant([[0.0, 100, 0]]), [[True, False, True]]
+    head, logits, mask = (
+        head_of(StochasticHead, spaces.Discrete(3)),
+        tf.constant([[0.0, 100, 0]]),
+        [[True, False, True]],
+    )
     with tf.GradientTape() as tape:
         tape.watch(logits)
         policy, other = (head.distribution(head.parameters(x, mask)) for x in (logits, logits + [1, 0, 0]))
@@ -44,35 +48,44 @@ def test_unit_actions_map_to_the_bounds_and_back():
 
 
 def test_inverted_gradients_shrink_toward_the_bound_that_they_push_at():
-    head, actions = head_of(BoxHead, spaces.Box(-1, 1, (3,)), invert_gradients=True), tf.constant([[0.8, 0.8, 1.4]])
+    head, actions = (
+        head_of(BoxHead, spaces.Box(-1, 1, (3,)), invert_gradients=True),
+        tf.constant([[0.8, 0.8, 1.4]]),
+    )
     with tf.GradientTape() as tape:
         tape.watch(actions)
-        loss = tf.reduce_sum(head.differentiable(actions, None) * [-1, 1, -1])
+        loss = head.judged(actions, lambda action: tf.reduce_sum(action * [-1, 1, -1]), None)
     np.testing.assert_allclose(tape.gradient(loss, actions), [[-0.1, 0.9, 0.2]], atol=1e-6)
 
 
 def skill_gradient(progress=0.0, **settings):
-    head, outputs = head_of(SkillHead, SKILLS, **settings), tf.constant([[1.0, 0, 0.5, 0.5, 0.5]])
-    quiet = types.SimpleNamespace(gumbel=tf.zeros)
+    """What a critic saw, and the gradient of its value, which is 1 for skill 0 plus 5 times each parameter."""
+    head, outputs, seen = head_of(SkillHead, SKILLS, **settings), tf.constant([[1.0, 0, 0.5, 0.5, 0.5]]), []
+    batch = types.SimpleNamespace(random=types.SimpleNamespace(gumbel=tf.zeros), action_masks=None, progress=progress)
+
+    def critic(action):
+        seen.append(action[0])
+        return action @ tf.constant([[1.0], [0], [5], [5], [5]])
+
     with tf.GradientTape() as tape:
         tape.watch(outputs)
-        action = head.differentiable(outputs, types.SimpleNamespace(random=quiet, action_masks=None, progress=progress))
-        loss = tf.reduce_sum(action * [1, 0, 5, 5, 5])
-    return action[0], tape.gradient(loss, outputs)[0]
+        value = head.judged(outputs, critic, batch)
+    assert float(value[0, 0]) == pytest.approx(1 + 10 * np.tanh(0.5))
+    return seen, tape.gradient(value, outputs)[0]
 
 
-def test_the_critic_sees_one_skill_and_every_selector_keeps_its_gradient():
-    action, gradient = skill_gradient()
+def test_the_critic_sees_one_skill_at_a_time_and_every_selector_keeps_its_gradient():
+    seen, gradient = skill_gradient()
     squashed, chance = np.tanh(0.5), 1 / (1 + np.exp(-1))
-    np.testing.assert_allclose(action, [1, 0, squashed, squashed, 0], atol=1e-6)
-    slope, through_tanh = chance * (1 - chance), 5 * (1 - squashed**2)
+    np.testing.assert_allclose(seen, [[1, 0, squashed, squashed, 0], [0, 1, 0, 0, squashed]], atol=1e-6)
+    slope, through_tanh = chance * (1 - chance) * (1 + 5 * squashed), 5 * (1 - squashed**2)
     np.testing.assert_allclose(gradient, [slope, -slope, through_tanh, through_tanh, 0], atol=1e-5)
 
 
 def test_the_skill_temperature_follows_its_schedule():
     halfway = skill_gradient(0.5, skill_temperature=3.0, final_skill_temperature=1.0)[1]
     chance = 1 / (1 + np.exp(-1 / 2))
-    assert halfway[0] == pytest.approx(chance * (1 - chance) / 2, abs=1e-6)
+    assert float(halfway[0]) == pytest.approx(chance * (1 - chance) * (1 + 5 * np.tanh(0.5)) / 2, abs=1e-6)
 
 
 def test_noise_on_skills_acts_before_the_mask():

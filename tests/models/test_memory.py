@@ -8,8 +8,8 @@ from tfrl.models.memory import Gated, Recurrent
 from tfrl.models.snail import Snail
 
 KINDS = {
-    "gru": lambda: Gated("gru", 3),
-    "lstm": lambda: Gated("lstm", 3),
+    "gru": lambda: Gated("gru", 3, 8),
+    "lstm": lambda: Gated("lstm", 3, 8),
     "own": lambda: Recurrent(keras.layers.StackedRNNCells([keras.layers.SimpleRNNCell(2), keras.layers.LSTMCell(3)])),
     "snail": lambda: Snail(6, 2),
 }
@@ -21,7 +21,10 @@ def case(request):
     rng = np.random.default_rng(0)
     with seeded_layers(0):
         memory = KINDS[request.param]()
-        features, state = tf.constant(rng.normal(size=(2, 8, 4)), tf.float32), tf.zeros((2, memory.state_size))
+        features, state = (
+            tf.constant(rng.normal(size=(2, 8, 4)), tf.float32),
+            tf.zeros((2, memory.state_size)),
+        )
         memory(features[:, 0], state)
     memory.set_weights([rng.normal(0, 0.4, weight.shape) for weight in memory.weights])
     return memory, features, state
@@ -59,5 +62,6 @@ def test_a_later_input_changes_no_earlier_output_and_none_of_another_episode(cas
 
 def test_looking_ahead_continues_the_episode_that_each_step_is_in(case):
     memory, features, state = case
-    ahead = memory.look_ahead(features, -features, STARTS, state)
+    now, ahead = memory.look_ahead(features, -features, STARTS, state)
+    np.testing.assert_allclose(now, stepped(memory, features, state), rtol=1e-4, atol=1e-5)
     np.testing.assert_allclose(ahead, stepped(memory, features, state, -features), rtol=1e-4, atol=1e-5)

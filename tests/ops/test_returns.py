@@ -31,7 +31,9 @@ def test_advantages_match_a_plain_loop_whatever_the_padding_holds(seed, gamma, g
     numbers = [np.pad(x, [(0, 0), (0, 2)], constant_values=np.nan) for x in (rewards, values, next_values)]
     flags = [np.pad(x, [(0, 0), (0, 2)]) for x in (terminated, truncated, np.ones_like(truncated))]
     result = ops.generalized_advantages(*numbers, *flags, gamma, gae_lambda)
-    np.testing.assert_allclose(result[:, :7], reference.advantages(batch, values, next_values, gamma, gae_lambda), atol=1e-5)
+    np.testing.assert_allclose(
+        result[:, :7], reference.advantages(batch, values, next_values, gamma, gae_lambda), atol=1e-5
+    )
 
 
 def test_masked_moments_ignore_padding():

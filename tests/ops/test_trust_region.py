@@ -10,7 +10,9 @@ from tfrl import ops
 @pytest.mark.parametrize("xla", [False, True])
 @pytest.mark.parametrize(("gradient", "expected"), [([2.0, 4.0], [1, 1]), ([0.0, 0.0], [0, 0])])
 def test_conjugate_gradient_stays_finite_after_it_has_converged(gradient, expected, xla):
-    solve = tf.function(lambda g: ops.conjugate_gradient(lambda v: [2.0, 4.0] * v, g, 10), jit_compile=xla)
+    solve = tf.function(
+        lambda g: ops.conjugate_gradient(lambda v: [2.0, 4.0] * v, g, 10), jit_compile=xla, autograph=False
+    )
     solution, curvature = solve(tf.constant(gradient))
     np.testing.assert_allclose(solution, expected, atol=1e-6)
     assert np.isfinite(ops.full_step(solution, curvature, 0.01)).all()

@@ -30,7 +30,13 @@ class Counter(gymnasium.Env):
         self.array += 1
         done = self.array[0] == self.lengths[self.episode % len(self.lengths)]
         reward = float(self.array[0]) if self.reward is None else self.reward
-        return self.array, reward, done and not self.timeout, done and self.timeout, {"count": int(self.array[0])}
+        return (
+            self.array,
+            reward,
+            done and not self.timeout,
+            done and self.timeout,
+            {"count": int(self.array[0])},
+        )
 
 
 class Constant(Counter):
@@ -129,7 +135,11 @@ NESTED_OBSERVATIONS = spaces.Dict(
 NESTED_ACTIONS = spaces.Dict(
     gear=spaces.Discrete(3, start=-1),
     rest=spaces.Tuple(
-        (spaces.Box(-0.1, 0.1, (2, 2), np.float64), spaces.MultiDiscrete([2, 3], np.int32, start=[4, 0]), spaces.MultiBinary(2))
+        (
+            spaces.Box(-0.1, 0.1, (2, 2), np.float64),
+            spaces.MultiDiscrete([2, 3], np.int32, start=[4, 0]),
+            spaces.MultiBinary(2),
+        )
     ),
 )
 SKILLS = spaces.Tuple((spaces.Discrete(2), spaces.Tuple((spaces.Box(0, 4, (2,)), spaces.Box(-1, 1, (1,))))))

@@ -71,7 +71,11 @@ def environment(**changes):
 
 def python(*arguments, ranks=1, status=0, timeout=300, **variables):
     done = subprocess.run(
-        command_line(*arguments, ranks=ranks), capture_output=True, text=True, env=environment(**variables), timeout=timeout
+        command_line(*arguments, ranks=ranks),
+        capture_output=True,
+        text=True,
+        env=environment(**variables),
+        timeout=timeout,
     )
     assert done.returncode == status or (status is None and done.returncode != 0), done.stdout + done.stderr
     return done

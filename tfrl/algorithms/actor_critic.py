@@ -27,9 +27,7 @@ class ActorCritic(Trainer):
 
     def policy_loss(self, batch: Any) -> tuple[tf.Tensor, Metrics]:
         """The policy's loss on a minibatch, and metrics to log."""
-        raise NotImplementedError(
-            f"{type(self).__name__} must define policy_loss(batch). See docs/extending.md."
-        )
+        raise NotImplementedError(f"{type(self).__name__} must define policy_loss(batch). See docs/extending.md.")
 
     def critic_loss(self, batch: Any) -> tuple[tf.Tensor, Metrics]:
         """The critic's loss on a minibatch, and metrics to log."""
@@ -48,9 +46,7 @@ class ActorCritic(Trainer):
         with explained("process_batch"):
             result = self.process_batch(batch._replace(extras={}))
         if not isinstance(result, type(batch)):
-            raise UsageError(
-                "process_batch must return the batch, as in `return batch._replace(rewards=...)`."
-            )
+            raise UsageError("process_batch must return the batch, as in `return batch._replace(rewards=...)`.")
         if result.rewards.shape != batch.rewards.shape:
             raise UsageError(
                 f"process_batch changed the rewards' shape from {batch.rewards.shape} to {result.rewards.shape}."
@@ -59,6 +55,4 @@ class ActorCritic(Trainer):
 
     def _row_metrics(self) -> Metrics:
         _, mean, std = self.popart.moments.numpy()
-        return super()._row_metrics() | (
-            {"popart_mean": mean, "popart_std": std} if self.config.popart else {}
-        )
+        return super()._row_metrics() | ({"popart_mean": mean, "popart_std": std} if self.config.popart else {})

@@ -45,9 +45,7 @@ def make_baseline(setting: Any, has_images: bool) -> Any:
     """The baseline object for a setting other than `network`."""
     if setting == "linear" and has_images:
         raise UsageError("The linear baseline is too slow for images. Set baseline to network.")
-    baseline = (
-        {"zero": ZeroBaseline, "linear": LinearBaseline}.get(setting) if isinstance(setting, str) else None
-    )
+    baseline = {"zero": ZeroBaseline, "linear": LinearBaseline}.get(setting) if isinstance(setting, str) else None
     baseline = baseline or find(setting, "baseline")
     baseline = baseline() if isinstance(baseline, type) else baseline
     if not (hasattr(baseline, "predict") and hasattr(baseline, "fit")):

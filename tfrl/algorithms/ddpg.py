@@ -25,7 +25,7 @@ class DDPG(OffPolicyTrainer):
     def policy_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
         """−Q(s, μ(s)) of the first critic, on PopArt's scale, and the penalty before the tanh."""
         outputs = self.policy(batch.observations, training=True)
-        values = self.critic(batch.observations, self.policy.head.differentiable(outputs, batch))
+        values = self.policy.head.judged(outputs, lambda actions: self.critic(batch.observations, actions), batch)
         loss = -batch.mean(values)
         if self.config.preactivation_penalty:
             loss += self.config.preactivation_penalty * batch.mean(tf.square(outputs))

@@ -15,9 +15,7 @@ class NPG(OnPolicyTrainer):
     Config = NPGConfig
 
     def build(self) -> None:
-        if {id(variable) for variable in self.policy_variables} & {
-            id(variable) for variable in self.critic_variables
-        }:
+        if {id(variable) for variable in self.policy_variables} & {id(variable) for variable in self.critic_variables}:
             raise UsageError(
                 "Your policy and critic share weights, so the critic's update would move the policy out of its "
                 "trust region. Give each its own layers, or use PPO."
@@ -59,10 +57,10 @@ class NPG(OnPolicyTrainer):
             old, new = map(self.policy.head.distribution, (batch.parameters, parameters))
             return batch.mean(old.kl_divergence(new))
 
-        return self.over_ranks(lambda: ops.fisher_product(lambda: self.parameters(batch), kl, self.policy_variables, vector))
+        return self.over_ranks(
+            lambda: ops.fisher_product(lambda: self.parameters(batch), kl, self.policy_variables, vector)
+        )
 
     def move_policy(self, weights: tf.Tensor) -> None:
-        for variable, value in zip(
-            self.policy_variables, ops.unflatten(weights, self.policy_variables), strict=True
-        ):
+        for variable, value in zip(self.policy_variables, ops.unflatten(weights, self.policy_variables), strict=True):
             variable.assign(value)

@@ -43,8 +43,8 @@ class OffPolicyTrainer(ActorCritic):
         config = self.config
         progress = self.steps / config.total_steps
         epsilon = 1.0 if self.steps < config.learning_starts else config.epsilon_at(progress)
-        self._exploration.begin(self._runtime, self._acting_streams(), config.train_freq, epsilon)
-        return self._gather(self._exploration, config.train_freq, False, lambda: None)
+        self._exploration.begin(self._sampler.runtime, self._sampler.streams(), config.train_freq, epsilon)
+        return self._sampler.gather(self._exploration, config.train_freq)
 
     def update(self, batch: Rollout) -> Metrics | None:
         config = self.config
@@ -65,9 +65,7 @@ class OffPolicyTrainer(ActorCritic):
 
     def critic_target(self, batch: Transitions) -> tf.Tensor:
         """What each critic should predict, `[batch]`, in units of scaled reward. This is compiled."""
-        raise NotImplementedError(
-            f"{type(self).__name__} must define critic_target(batch). See docs/extending.md."
-        )
+        raise NotImplementedError(f"{type(self).__name__} must define critic_target(batch). See docs/extending.md.")
 
     def critic_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
         """The sum of the critics' squared errors, on PopArt's scale."""
@@ -88,9 +86,9 @@ class OffPolicyTrainer(ActorCritic):
     def q_value(self, observation: Any, action: Any) -> Any:
         """The least critic's Q of one raw observation and action, or of batches, in the environment's units."""
         inputs, batch = self._inference.read(observation, None, {})
-        return self._inference.run("q_value", inputs | self._inference.read_action(action, batch))[
-            "q_value"
-        ].reshape(batch)[()]
+        return self._inference.run("q_value", inputs | self._inference.read_action(action, batch))["q_value"].reshape(
+            batch
+        )[()]
 
     @property
     def replay(self) -> Any:
@@ -110,9 +108,7 @@ class OffPolicyTrainer(ActorCritic):
 
             def follow() -> None:
                 if self.policy_variables:
-                    self.minimize(
-                        lambda: self.policy_loss(batch), self.policy_variables, self.policy_optimizer
-                    )
+                    self.minimize(lambda: self.policy_loss(batch), self.policy_variables, self.policy_optimizer)
                 if config.target_update == "step":
                     self._compiler.kernel(lambda: self._targets.move(config.tau))
 
@@ -160,9 +156,7 @@ class OffPolicyTrainer(ActorCritic):
         if not isinstance(self.policy.head, GreedyHead):
             return self.popart.denormalize(critic(observations, actions, training=training)[:, 0])
         values = self.popart.denormalize(critic.step(observations, training=training)[0])
-        return (
-            values if actions is None else tf.reduce_sum(values * tf.one_hot(actions, values.shape[-1]), -1)
-        )
+        return values if actions is None else tf.reduce_sum(values * tf.one_hot(actions, values.shape[-1]), -1)
 
     def _sizes(self, name: str, values: tf.Tensor, batch: Transitions) -> Metrics:
         values = values / self.config.reward_scale
@@ -187,9 +181,7 @@ class OffPolicyTrainer(ActorCritic):
             return
         done = int(self._updates.numpy())
         for _ in range(done // ADAPT_EVERY - (done - self.config.updates_per_round) // ADAPT_EVERY):
-            plain, noisy = self.parameter_noise.actions(
-                self._replaying.sample(self.rng).observations, self.rng
-            )
+            plain, noisy = self.parameter_noise.actions(self._replaying.sample(self.rng).observations, self.rng)
             squares, count = self._learners.sum(np.array([np.square(plain - noisy).sum(), plain.size]))
             self.parameter_noise.adapt(math.sqrt(squares / count))
             self.record({"param_noise_distance": math.sqrt(squares / count)})
@@ -216,9 +208,7 @@ class OffPolicyTrainer(ActorCritic):
     def _reference_values(self, observations: Any, actions: Any) -> tuple[tf.Tensor, ...]:
         head = self.policy.head
         chosen = head.finish(head.propose(self.policy.step(observations)[0]))
-        values = [
-            self._q(self.critic, observations, each) / self.config.reward_scale for each in (actions, chosen)
-        ]
+        values = [self._q(self.critic, observations, each) / self.config.reward_scale for each in (actions, chosen)]
         return *values, chosen
 
     def _assemble(self, factory: NetworkFactory, head: Any) -> None:
@@ -245,16 +235,11 @@ class OffPolicyTrainer(ActorCritic):
             self._noise_sigma = self.parameter_noise.sigma
         #: The observations and actions of one fixed batch, on which statistics are logged.
         self._reference: tuple[Any, ...] | None = None
-        
 
-    def _prepare_training(self, own_dtypes: bool = True, keep_infos: bool = False) -> None:
-        self._replaying = Replaying(
-            self.config, self._agent, self._pool.first, self.communicator, self._learners
-        )
-        self._exploration = Exploration(
-            self.config, self.policy.head, len(self._indices), self.parameter_noise
-        )
-        super()._prepare_training(own_dtypes, self.config.her)
+    def _prepare_training(self) -> None:
+        self._replaying = Replaying(self.config, self._agent, self._pool.first, self.communicator, self._learners)
+        self._exploration = Exploration(self.config, self.policy.head, len(self._sampler.indices), self.parameter_noise)
+        self._sampler.start(own_dtypes=True, keep_infos=self.config.her)
 
     @property
     def _learners(self) -> Communicator:

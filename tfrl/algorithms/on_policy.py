@@ -1,7 +1,6 @@
 """The on-policy family: advantages from a fresh rollout, then passes of the policy and the critic."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -42,9 +41,7 @@ class OnPolicyTrainer(ActorCritic):
     def update(self, batch: Rollout) -> Metrics | None:
         config = self.config
         policy_plan = (
-            self._plan(batch, config.update_epochs)
-            if hasattr(config, "update_epochs")
-            else whole_batch(1, self.rng)
+            self._plan(batch, config.update_epochs) if hasattr(config, "update_epochs") else whole_batch(1, self.rng)
         )
         critic_plan = self._plan(batch, self._critic_passes)
         if self.critic is not None:
@@ -53,9 +50,7 @@ class OnPolicyTrainer(ActorCritic):
         features, following = self._flat(batch.observations), self._flat(batch.next_observations)
         steps, mask = batch.episode_steps.ravel(), batch.mask.ravel()
         estimates = [self._baseline.predict(features, steps), self._baseline.predict(following, steps + 1)]
-        returns = self._learn(
-            batch, policy_plan, critic_plan, np.float32(estimates).reshape(2, *batch.mask.shape)
-        )
+        returns = self._learn(batch, policy_plan, critic_plan, np.float32(estimates).reshape(2, *batch.mask.shape))
         shares = self.communicator.gather_all((features[mask], steps[mask], np.ravel(returns)[mask]))
         self._baseline.fit(*map(np.concatenate, zip(*shares, strict=True)))
         return None
@@ -76,31 +71,22 @@ class OnPolicyTrainer(ActorCritic):
         variables = self.policy_variables + (self.critic_variables if shared else [])
 
         def step(epoch: tf.Tensor, index: tf.Tensor) -> None:
-            self.minimize(
-                lambda: loss(minibatch(batch, plan, epoch, index)), variables, self.policy_optimizer
-            )
+            self.minimize(lambda: loss(minibatch(batch, plan, epoch, index)), variables, self.policy_optimizer)
 
         return run_passes(plan, plan.seeds.shape[0], step, stop)
 
     def values(self, batch: Rollout) -> tf.Tensor:
         """The critic's value of each step now, in units of scaled reward."""
-        features = self._features(self.critic, batch, self._agent.critic_state(batch.state))
+        features = self._features.get(self.critic, batch, self._agent.critic_state(batch.state))
         return self.popart.denormalize(self.critic.output_layer(features)[..., 0])
 
     def kl(self, batch: Rollout) -> tf.Tensor:
         """This rank's share of the mean analytic KL(old ‖ new), from the policy that acted to the present one."""
-        return batch.mean(
-            self.policy.head.distribution(batch.parameters).kl_divergence(self.distribution(batch))
-        )
+        return batch.mean(self.policy.head.distribution(batch.parameters).kl_divergence(self.distribution(batch)))
 
-    @contextlib.contextmanager
-    def fixed_weights(self) -> Iterator[None]:
-        """A promise that no weight changes within, so each network runs once for the same observations."""
-        self._known_features = []
-        try:
-            yield
-        finally:
-            self._known_features = None
+    def fixed_weights(self) -> Any:
+        """A context in which no weight changes, so each network runs once for the same observations."""
+        return self._features.open()
 
     def value(self, observation: Any, state: Any = None, **previous: Any) -> Any:
         """The value of one raw observation or a batch, in the units of the environment's reward."""
@@ -108,16 +94,21 @@ class OnPolicyTrainer(ActorCritic):
         if self.critic is not None:
             return self._inference.run("value", inputs)["value"].reshape(batch)[()]
         features = self._flat(self._agent.observation(inputs))
-        return (self._baseline.predict(features, np.zeros(len(features))) / self.config.reward_scale).reshape(
-            batch
-        )[()]
+        return (self._baseline.predict(features, np.zeros(len(features))) / self.config.reward_scale).reshape(batch)[()]
 
     @compiled
-    def _learn(
-        self, batch: Rollout, policy_plan: Plan, critic_plan: Plan, estimates: Any = None
-    ) -> tf.Tensor:
-        batch = self._with_advantages(self._processed(without_junk(batch)), estimates)
-        before = self._compiler.kernel(self.fixed_weights()(lambda: self._losses(batch)))
+    def _learn(self, batch: Rollout, policy_plan: Plan, critic_plan: Plan, estimates: Any = None) -> tf.Tensor:
+        batch = self._processed(without_junk(batch))
+        filled, features = self._compiler.kernel(lambda: self._as_acted(batch, estimates))
+        batch = self._rescaled(batch._replace(**filled))
+
+        @self.fixed_weights()
+        def losses_before() -> Metrics:
+            for network, known in zip((self.policy, self.critic), features, strict=False):
+                self._features.put(network, batch, known)
+            return self._losses(batch)
+
+        before = self._compiler.kernel(losses_before)
         self.update_policy(batch, policy_plan)
 
         def critic_step(epoch: tf.Tensor, index: tf.Tensor) -> None:
@@ -130,41 +121,35 @@ class OnPolicyTrainer(ActorCritic):
         @self.fixed_weights()
         def report() -> None:
             changes = {f"{name}_change": loss - before[name] for name, loss in self._losses(batch).items()}
-            self.record(
-                changes | {"kl": self.kl(batch), "entropy": batch.mean(self.distribution(batch).entropy())}
-            )
+            self.record(changes | {"kl": self.kl(batch), "entropy": batch.mean(self.distribution(batch).entropy())})
 
         self._compiler.kernel(report)
         return batch.returns
 
-    def _with_advantages(self, batch: Rollout, estimates: Any) -> Rollout:
-        config, communicator = self.config, self.communicator
-
-        @self.fixed_weights()
-        def estimate() -> dict[str, tf.Tensor]:
-            values, next_values = self._both_values(batch) if estimates is None else tf.unstack(estimates)
-            steps = (
-                batch.rewards,
-                values,
-                next_values,
-                batch.terminated,
-                batch.truncated,
-                batch.mask,
-                config.gamma,
-            )
-            advantages = ops.generalized_advantages(*steps, config.gae_lambda)
-            gains = advantages if config.value_target == "gae" else ops.generalized_advantages(*steps, 1.0)
+    def _as_acted(self, batch: Rollout, estimates: Any) -> tuple[dict[str, tf.Tensor], list[tf.Tensor]]:
+        """The fields that come from the networks as they acted, and each network's features."""
+        config, critic, features = self.config, self.critic, []
+        with self.fixed_weights():
+            if critic is None:
+                values, next_values = tf.unstack(estimates)
+            else:
+                state = self._agent.critic_state(batch.state)
+                now, following = critic.features_ahead(batch.observations, batch.next_observations, batch.starts, state)
+                self._features.put(critic, batch, now)
+                values, features = self.values(batch), [now]
+                next_values = self.popart.denormalize(critic.output_layer(following)[..., 0])
             parameters = self.parameters(batch)
-            log_probs = self.policy.head.distribution(parameters).log_prob(batch.actions)
-            return {
-                "values": values,
-                "advantages": advantages,
-                "returns": values + gains,
-                "parameters": parameters,
-                "log_probs": log_probs,
-            }
+            features.insert(0, self._features.get(self.policy, batch, None))
+        steps = (batch.rewards, values, next_values, batch.terminated, batch.truncated, batch.mask, config.gamma)
+        advantages = ops.generalized_advantages(*steps, config.gae_lambda)
+        gains = advantages if config.value_target == "gae" else ops.generalized_advantages(*steps, 1.0)
+        log_probs = self.policy.head.distribution(parameters).log_prob(batch.actions)
+        filled = {"values": values, "advantages": advantages, "returns": values + gains}
+        return filled | {"parameters": parameters, "log_probs": log_probs}, features
 
-        batch = batch._replace(**self._compiler.kernel(estimate))
+    def _rescaled(self, batch: Rollout) -> Rollout:
+        """Move PopArt and standardise the advantages, by statistics over all ranks."""
+        config, communicator = self.config, self.communicator
         measured = tf.stack([batch.advantages, batch.returns, batch.values, batch.returns - batch.values], -1)
         means, variances = ops.masked_moments(measured, batch.mask, communicator.sum)
         advantages = batch.advantages
@@ -183,15 +168,8 @@ class OnPolicyTrainer(ActorCritic):
         })  # fmt: skip
         return batch._replace(advantages=ops.zero_padding(advantages, batch.mask))
 
-    def _both_values(self, batch: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
-        state = self._agent.critic_state(batch.state)
-        following = self.critic.features(batch.observations, batch.starts, state, batch.next_observations)
-        return self.values(batch), self.popart.denormalize(self.critic.output_layer(following)[..., 0])
-
     def _losses(self, batch: Rollout) -> Metrics:
-        hooks = {"policy_loss": self.policy_loss} | (
-            {} if self.critic is None else {"critic_loss": self.critic_loss}
-        )
+        hooks = {"policy_loss": self.policy_loss} | ({} if self.critic is None else {"critic_loss": self.critic_loss})
         return {name: evaluate_loss(hook, name, batch)[0] for name, hook in hooks.items()}
 
     def _joint_loss(self, batch: Rollout) -> tuple[tf.Tensor, Metrics]:
@@ -201,25 +179,13 @@ class OnPolicyTrainer(ActorCritic):
         losses = {"policy_loss": policy_loss, "critic_loss": critic_loss}
         return policy_loss + self.config.vf_coef * critic_loss, losses | policy_metrics | critic_metrics
 
-    def _features(self, network: Network, batch: Rollout, state: Any) -> tf.Tensor:
-        key = (network.torso, batch.observations, batch.episode_steps, batch.state)
-        for known, features in self._known_features or ():
-            if all(ours is theirs for ours, theirs in zip(key, known, strict=True)):
-                return features
-        features = super()._features(network, batch, state)
-        if self._known_features is not None:
-            self._known_features.append((key, features))
-        return features
-
     def _plan(self, batch: Rollout, passes: int) -> Plan:
         config, size = self.config, self.config.batch_size
         by_rows = batch.state is not None
         if by_rows and size:
             typical = -(-int(batch.count * self.communicator.size) // config.num_envs)
-            size = max(1, round(size / self._padded_length(typical, config.rollout_steps)))
-        return plan_minibatches(
-            batch.mask, passes, size, by_rows, config.num_envs, self.rng, self.communicator
-        )
+            size = max(1, round(size / self._sampler.padded_length(typical, config.rollout_steps)))
+        return plan_minibatches(batch.mask, passes, size, by_rows, config.num_envs, self.rng, self.communicator)
 
     def _flat(self, observations: Any) -> np.ndarray:
         """Prepared observations as `[steps, n]`, for a baseline object."""
@@ -234,14 +200,11 @@ class OnPolicyTrainer(ActorCritic):
 
     def _assemble(self, factory: NetworkFactory, head: Any) -> None:
         config = self.config
-        self._known_features: list[Any] | None = None
         self.policy, self.critic, self._baseline = factory.policy(head), None, None
         if config.baseline == "network":
             self.critic = factory.critic(torso=self.policy.torso if config.share_network else None)
         else:
-            self._baseline = make_baseline(
-                config.baseline, any(p.is_image for p in factory.preprocessor.layout.parts)
-            )
+            self._baseline = make_baseline(config.baseline, any(p.is_image for p in factory.preprocessor.layout.parts))
         self._assemble_learning(
             self.policy.trainable_variables, [] if self.critic is None else self.critic.trainable_variables
         )

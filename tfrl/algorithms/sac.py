@@ -36,9 +36,7 @@ class SAC(OffPolicyTrainer):
 
     def policy_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
         """α log π − min Q, and the loss that moves α to hold the target entropy."""
-        actions, log_probs = self.policy.head.sample(
-            self.policy(batch.observations, training=True), batch.random
-        )
+        actions, log_probs = self.policy.head.sample(self.policy(batch.observations, training=True), batch.random)
         values = tf.reduce_min(self.q_values(batch.observations, actions), 0)
         loss = -batch.mean(self.popart.normalize(values - self.temperature() * log_probs))
         target = -actions.shape[-1] if self.config.target_entropy is None else self.config.target_entropy

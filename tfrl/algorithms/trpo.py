@@ -18,9 +18,7 @@ class TRPO(NPG):
 
         def loss_and_kl() -> tf.Tensor:
             with self.fixed_weights():
-                return tf.stack(
-                    [self.policy_loss(batch)[0] + regularization(self.policy_variables), self.kl(batch)]
-                )
+                return tf.stack([self.policy_loss(batch)[0] + regularization(self.policy_variables), self.kl(batch)])
 
         old_loss = self.over_ranks(loss_and_kl)[0]
 

@@ -38,10 +38,7 @@ def given_settings(options: argparse.Namespace, config_class: type) -> dict[str,
 
 def normalized(arguments: list[str]) -> list[str]:
     """Flags in lower case with dashes, however they were typed."""
-    return [
-        re.sub(r"^--[\w-]+", lambda flag: flag[0].lower().replace("_", "-"), argument)
-        for argument in arguments
-    ]
+    return [re.sub(r"^--[\w-]+", lambda flag: flag[0].lower().replace("_", "-"), argument) for argument in arguments]
 
 
 def default_text(setting: Setting) -> str:

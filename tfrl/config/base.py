@@ -20,8 +20,20 @@ NAMED_OPTIMIZER = Needs(
 )
 #: Settings that do not change what is learned, so they may differ when a run is resumed.
 REPORTING = frozenset(
-    "run_dir verbose log_every log_info eval_every eval_episodes checkpoint_every keep_checkpoints "
-    "keep_episodes run_eagerly jit_compile total_steps".split()
+    [
+        "run_dir",
+        "verbose",
+        "log_every",
+        "log_info",
+        "eval_every",
+        "eval_episodes",
+        "checkpoint_every",
+        "keep_checkpoints",
+        "keep_episodes",
+        "run_eagerly",
+        "jit_compile",
+        "total_steps",
+    ]
 )
 
 
@@ -42,9 +54,7 @@ class Config:
         needs=Needs("max_episode_steps", lambda config: config.max_episode_steps),
     )
     action_masks: bool = setting(False, "Obey info['action_mask'] or env.action_masks().")
-    action_low: tuple[float, ...] | None = setting(
-        None, "Narrower lower bounds of a Box action: one, or one each."
-    )
+    action_low: tuple[float, ...] | None = setting(None, "Narrower lower bounds of a Box action: one, or one each.")
     action_high: tuple[float, ...] | None = setting(None, "Narrower upper bounds of a Box action.")
 
     total_steps: int = setting(100_000, "The budget of environment steps.", low=1)
@@ -60,9 +70,7 @@ class Config:
         "Your own map from observations to features: a Keras model, or module:name.",
         needs=BUILT_IN_NETWORK,
     )
-    hidden_sizes: tuple[int, ...] = setting(
-        (64, 64), "Widths of the hidden layers.", low=1, needs=BUILT_IN_NETWORK
-    )
+    hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", low=1, needs=BUILT_IN_NETWORK)
     activation: Activation = setting("tanh", "Activation of the hidden layers.", needs=BUILT_IN_NETWORK)
     layer_norm: bool = setting(False, "Put LayerNorm before each hidden activation.", needs=BUILT_IN_NETWORK)
     image_model: Literal["nature", "small"] = setting(
@@ -89,9 +97,7 @@ class Config:
         needs=Needs("max_grad_norm", lambda config: config.max_grad_norm),
     )
     run_eagerly: bool = setting(False, "Run hooks as plain Python, for debugging.")
-    jit_compile: bool | None = setting(
-        None, "Compile updates with XLA. Unset: unless a CPU runs convolutions."
-    )
+    jit_compile: bool | None = setting(None, "Compile updates with XLA. Unset: unless a CPU runs convolutions.")
 
     run_dir: str | None = setting(None, "The run folder. Unset: the command makes one under runs/.")
     verbose: int = setting(1, "0 is silent, 1 shows progress, 2 shows every logged figure.", low=0, high=2)
@@ -114,9 +120,7 @@ class Config:
     def check(self) -> None:
         """Raise `UsageError` if settings contradict each other."""
         if not isinstance(self.env, str | None) and not callable(self.env) and self.env_kwargs:
-            raise UsageError(
-                "env_kwargs cannot reach an environment that is already made. Pass an id or a function."
-            )
+            raise UsageError("env_kwargs cannot reach an environment that is already made. Pass an id or a function.")
 
 
 POPART = Needs("popart", lambda config: config.popart)
@@ -131,9 +135,7 @@ class CriticConfig(Config):
         None,
         "The critic's step size. Unset: as learning_rate.",
         low=0,
-        needs=Needs(
-            NAMED_OPTIMIZER.words, lambda config: isinstance(config.critic_optimizer or config.optimizer, str)
-        ),
+        needs=Needs(NAMED_OPTIMIZER.words, lambda config: isinstance(config.critic_optimizer or config.optimizer, str)),
     )
     popart: bool = setting(False, "Learn values on a normalised scale, with outputs preserved as it moves.")
     popart_rate: float = setting(

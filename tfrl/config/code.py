@@ -46,9 +46,7 @@ def import_module(name: str, purpose: str) -> Any:
 def name_of(code: Any) -> str | dict[str, str]:
     """`module:name` if that finds `code` again, and otherwise a marker that says what it was."""
     module, path = getattr(code, "__module__", ""), getattr(code, "__qualname__", "")
-    found = functools.reduce(
-        lambda owner, name: getattr(owner, name, None), path.split("."), sys.modules.get(module)
-    )
+    found = functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), sys.modules.get(module))
     return f"{module}:{path}" if found is code else {UNIMPORTABLE: path or type(code).__qualname__}
 
 

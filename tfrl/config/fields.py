@@ -148,9 +148,7 @@ class Setting:
     def _read_choice(self, value: Any) -> Any:
         options = {canonical(str(choice)): choice for choice in self.choices}
         if canonical(str(value)) not in options:
-            self._refuse(
-                f"one of {', '.join(options)}", value, suggestion(str(value), options) * (len(options) > 3)
-            )
+            self._refuse(f"one of {', '.join(options)}", value, suggestion(str(value), options) * (len(options) > 3))
         return options[canonical(str(value))]
 
 

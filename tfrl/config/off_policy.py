@@ -39,9 +39,7 @@ class OffPolicyConfig(CriticConfig):
     )
     batch_size: int = setting(128, "Transitions in a minibatch, over all workers.", low=1)
     tau: float = setting(0.005, "How far targets move toward their networks.", above=0, high=1)
-    target_update: Literal["step", "round"] = setting(
-        "step", "Move targets with each policy update, or once a round."
-    )
+    target_update: Literal["step", "round"] = setting("step", "Move targets with each policy update, or once a round.")
     policy_delay: int = setting(1, "Critic updates for each update of the policy and the targets.", low=1)
     clip_targets: bool = setting(False, "Clip targets to the returns that the rewards seen so far allow.")
     target_range: tuple[float, float] | None = setting(None, "Clip targets to this range of scaled returns.")
@@ -75,15 +73,11 @@ class OffPolicyConfig(CriticConfig):
         high=1,
         needs=Needs("final_epsilon", lambda config: config.final_epsilon is not None),
     )
-    param_noise: float | None = setting(
-        None, "Perturb the policy's weights, enough to move actions this far.", above=0
-    )
+    param_noise: float | None = setting(None, "Perturb the policy's weights, enough to move actions this far.", above=0)
 
     her: bool = setting(False, "Hindsight experience replay.")
     her_k: int = setting(4, "Relabelled transitions for each real one.", low=1, needs=HER)
-    her_strategy: Literal["future", "final", "episode"] = setting(
-        "future", "Where new goals come from.", needs=HER
-    )
+    her_strategy: Literal["future", "final", "episode"] = setting("future", "Where new goals come from.", needs=HER)
     sync: Literal["gradients", "experience"] = setting(
         "gradients", "What workers share: gradients, or experience with one learner."
     )
@@ -105,23 +99,17 @@ class OffPolicyConfig(CriticConfig):
         if self.target_range and self.target_range[0] >= self.target_range[1]:
             raise UsageError(f"target_range must be a low and then a high, not {self.target_range}.")
         if self.critic is None and self.action_layer > max(len(self.hidden_sizes) - 1, 0):
-            raise UsageError(
-                "action_layer must leave a hidden layer after the action joins. Lower it, or add a layer."
-            )
+            raise UsageError("action_layer must leave a hidden layer after the action joins. Lower it, or add a layer.")
 
 
 @dataclass(frozen=True)
 class DDPGConfig(OffPolicyConfig):
     """Settings of DDPG."""
 
-    preactivation_penalty: float = setting(
-        0.0, "Weight of the policy's squared output before its tanh.", low=0
-    )
+    preactivation_penalty: float = setting(0.0, "Weight of the policy's squared output before its tanh.", low=0)
     invert_gradients: bool = setting(False, "Bound actions by scaling their gradients, with no tanh.")
     skill_temperature: float = setting(1.0, "Temperature of the Gumbel-softmax over skills.", above=0)
-    final_skill_temperature: float | None = setting(
-        None, "Move that temperature linearly to this value.", above=0
-    )
+    final_skill_temperature: float | None = setting(None, "Move that temperature linearly to this value.", above=0)
 
 
 @dataclass(frozen=True)
@@ -143,13 +131,9 @@ class SACConfig(OffPolicyConfig):
     """Settings of SAC."""
 
     action_noise: Any = "none"
-    clip_targets: bool = setting(
-        False, needs=_unused("rewards do not bound SAC's targets, so give target_range")
-    )
+    clip_targets: bool = setting(False, needs=_unused("rewards do not bound SAC's targets, so give target_range"))
     initial_temperature: float = setting(0.2, "The entropy weight at the start.", above=0)
-    target_entropy: float | None = setting(
-        None, "The entropy to hold. Unset: minus the number of action values."
-    )
+    target_entropy: float | None = setting(None, "The entropy to hold. Unset: minus the number of action values.")
 
 
 _NO_POLICY = _unused("DQN's only network is its critic")

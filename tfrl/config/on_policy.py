@@ -63,16 +63,10 @@ class OnPolicyConfig(CriticConfig):
         64,
         "Units of the GRU or LSTM. SNAIL's filters and keys are a quarter of this.",
         low=1,
-        needs=Needs(
-            "sequence_model=gru, lstm or snail", lambda c: c.sequence_model in ("gru", "lstm", "snail")
-        ),
+        needs=Needs("sequence_model=gru, lstm or snail", lambda c: c.sequence_model in ("gru", "lstm", "snail")),
     )
-    encoder_sizes: tuple[int, ...] = setting(
-        (), "Widths of dense layers before the memory.", low=1, needs=MEMORY
-    )
-    episodes_per_trial: int | None = setting(
-        None, "Train on trials of this many episodes of one task.", low=1
-    )
+    encoder_sizes: tuple[int, ...] = setting((), "Widths of dense layers before the memory.", low=1, needs=MEMORY)
+    episodes_per_trial: int | None = setting(None, "Train on trials of this many episodes of one task.", low=1)
     repeat_trial_seed: bool = setting(
         True, "Without sample_tasks, make a task by repeating one seed through the trial.", needs=TRIALS
     )
@@ -90,19 +84,13 @@ class OnPolicyConfig(CriticConfig):
     def check(self) -> None:
         super().check()
         if self.episodes_per_trial and self.sequence_model is None:
-            raise UsageError(
-                "episodes_per_trial needs a policy with memory. Set sequence_model to gru, lstm or snail."
-            )
+            raise UsageError("episodes_per_trial needs a policy with memory. Set sequence_model to gru, lstm or snail.")
         if self.sequence_model == "snail" and not self.finishes_episodes:
             raise UsageError("SNAIL learns from whole episodes. Leave whole_episodes unset, or turn it on.")
         if self.policy is not None and self.sequence_model is not None:
-            raise UsageError(
-                "Your own policy is complete, so it cannot get a sequence_model. Pass it as encoder."
-            )
+            raise UsageError("Your own policy is complete, so it cannot get a sequence_model. Pass it as encoder.")
         if self.share_network and (self.policy is not None or self.critic is not None):
-            raise UsageError(
-                "share_network cannot join your own policy or critic. Pass the shared part as encoder."
-            )
+            raise UsageError("share_network cannot join your own policy or critic. Pass the shared part as encoder.")
         if self.share_network and self.baseline != "network":
             raise UsageError("share_network needs a critic to share with. Set baseline to network.")
 
@@ -113,9 +101,7 @@ class VPGConfig(OnPolicyConfig):
 
     total_steps: int = 300_000
     learning_rate: float = 5e-3
-    batch_size: int = setting(
-        256, "Steps in a minibatch of the critic; 0 is the whole rollout.", needs=SEPARATE_CRITIC
-    )
+    batch_size: int = setting(256, "Steps in a minibatch of the critic; 0 is the whole rollout.", needs=SEPARATE_CRITIC)
 
 
 @dataclass(frozen=True)
@@ -148,9 +134,7 @@ class NPGConfig(OnPolicyConfig):
     optimizer: Any = setting("adam", needs=CRITIC)
     lr_schedule: Literal["constant", "linear", "cosine"] = setting("constant", needs=CRITIC)
     max_grad_norm: float | None = setting(None, needs=CRITIC)
-    batch_size: int = setting(
-        256, "Steps in a minibatch of the critic; 0 is the whole rollout.", needs=CRITIC
-    )
+    batch_size: int = setting(256, "Steps in a minibatch of the critic; 0 is the whole rollout.", needs=CRITIC)
 
     def check(self) -> None:
         super().check()

@@ -48,7 +48,7 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
     },
     "mujoco": {
         OnPolicyConfig: {"total_steps": 1_000_000},
-        PPOConfig: {"lr_schedule": "linear", "batch_size": 128},
+        PPOConfig: {"lr_schedule": "linear", "batch_size": 128, "initial_log_std": -1.0, "activation": "relu"},
         NPGConfig: {"cg_iters": 25, "critic_epochs": 20, "batch_size": 128},
         TD3Config: {"total_steps": 1_000_000, "learning_starts": 10_000},
         SACConfig: {"total_steps": 1_000_000, "learning_starts": 10_000},
@@ -56,8 +56,9 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
     "rl2": {
         OnPolicyConfig: {
             "total_steps": 2_000_000, "sequence_model": "gru", "sequence_units": 64, "hidden_sizes": (64,),
+            "encoder_sizes": (32,), "activation": "relu",
             "num_envs": 256, "rollout_steps": 1, "whole_episodes": True, "batch_size": 1280, "gae_lambda": 0.3,
-            "ent_coef": 0.01, "critic_epochs": 3, "learning_rate": 2e-3, "lr_schedule": "linear",
+            "ent_coef": 0.02, "critic_epochs": 3, "learning_rate": 3e-3, "lr_schedule": "linear",
             "eval_episodes": 1000,
         },
         PPOConfig: {"update_epochs": 3},
@@ -79,9 +80,7 @@ def preset_values(name: str, config_class: type, given: dict[str, Any]) -> dict[
     key = str(name).strip().lower().replace("_", "-")
     if key not in PRESETS:
         raise UsageError(f"There is no preset {name!r}.{suggestion(key, PRESETS)}")
-    parts = [
-        PRESETS[key][ancestor] for ancestor in reversed(config_class.__mro__) if ancestor in PRESETS[key]
-    ]
+    parts = [PRESETS[key][ancestor] for ancestor in reversed(config_class.__mro__) if ancestor in PRESETS[key]]
     if not parts:
         suited = [other for other, recipe in PRESETS.items() if issubclass(config_class, tuple(recipe))]
         mend = f"Its presets are {', '.join(suited)}." if suited else "It has no presets."

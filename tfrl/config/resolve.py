@@ -43,9 +43,7 @@ def unknown_setting(name: str, known: Iterable[str], as_flag: bool = False) -> U
         return "--" + setting.replace("_", "-") if as_flag else setting
 
     if owners := [algo for algo, config_class in ALGORITHMS.items() if name in settings_of(config_class)]:
-        return UsageError(
-            f"This algorithm would ignore {shown(name)}, which is for {', '.join(owners)}. Remove it."
-        )
+        return UsageError(f"This algorithm would ignore {shown(name)}, which is for {', '.join(owners)}. Remove it.")
     kind = "flag" if as_flag else "setting"
     return UsageError(f"There is no {kind} {shown(name)}.{suggestion(shown(name), map(shown, known))}")
 
@@ -67,9 +65,7 @@ def resolve(
         )
     known = settings_of(config_class)
     given = read_settings(config_class, given)
-    values = (
-        preset_values(preset, config_class, given) if isinstance(preset, str) else dict(preset or {})
-    ) | given
+    values = (preset_values(preset, config_class, given) if isinstance(preset, str) else dict(preset or {})) | given
     if values.get("env") is None:
         values["env"] = config_class.quick_task
 
@@ -90,9 +86,7 @@ def resolve(
         needs = known[name].needs
         turned_off = value is None or value is False or (isinstance(value, str) and value == "none")
         if needs and not turned_off and not needs.holds(config):
-            raise UsageError(
-                f"{name} would be ignored: it needs {needs.words}. Change that, or remove {name}."
-            )
+            raise UsageError(f"{name} would be ignored: it needs {needs.words}. Change that, or remove {name}.")
     check_workers(config, workers)
     return config
 

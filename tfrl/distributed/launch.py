@@ -35,7 +35,5 @@ def relaunch(workers: int, arguments: list[str]) -> NoReturn:
     # The launcher beside this Python comes with the library that mpi4py finds first.
     launcher = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
     if launcher is None:
-        raise UsageError(
-            f"--workers needs the mpiexec of an MPI library, and there is none on PATH. {NO_MPI}"
-        )
+        raise UsageError(f"--workers needs the mpiexec of an MPI library, and there is none on PATH. {NO_MPI}")
     os.execv(launcher, [launcher, "-n", str(workers), sys.executable, *arguments])

@@ -44,12 +44,11 @@ class MpiCommunicator(Communicator):
         self._mpi = MPI
         self._world = MPI.COMM_WORLD.Dup()
         self._joined = 0
+        self._turn: Any = None
         self.rank, self.size = self._world.rank, self._world.size
         machine = self._world.Split_type(MPI.COMM_TYPE_SHARED)
         self.local_rank, self.local_size = machine.rank, machine.size  # type: ignore[attr-defined]
-        cores = (
-            os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-        )
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
         rivals = sum(bool(cores & theirs) for theirs in machine.allgather(cores))
         self.threads = max(1, len(cores) // rivals)
         sys.excepthook = self._report_exception
@@ -66,11 +65,7 @@ class MpiCommunicator(Communicator):
         sizes = self.sum(len(data) * (np.arange(self.size) == self.rank))
         joined = np.empty(sizes.sum() if self.rank == 0 else 0, np.uint8)
         self._wait(self._world.Igatherv(data, (joined, sizes) if self.rank == 0 else None))
-        return (
-            [pickle.loads(piece.data) for piece in np.split(joined, sizes.cumsum()[:-1])]
-            if self.rank == 0
-            else []
-        )
+        return [pickle.loads(piece.data) for piece in np.split(joined, sizes.cumsum()[:-1])] if self.rank == 0 else []
 
     def scatter(self, values: Sequence[Any]) -> Any:
         pieces = [pickle.dumps(value) for value in values] if self.rank == 0 else [b""] * self.size
@@ -112,7 +107,16 @@ class MpiCommunicator(Communicator):
         import tensorflow as tf
 
         tensor = tf.convert_to_tensor(values)
-        result = tf.numpy_function(reduce, [tensor], tensor.dtype, stateful=True)
+        if tf.executing_eagerly():
+            return tf.constant(reduce(tensor))
+        with tf.init_scope():
+            self._turn = tf.Variable(0, trainable=False) if self._turn is None else self._turn
+        # A graph orders a loop against other operations only by the variables that they share. Without
+        # this one, ranks could enter two independent collectives in different orders.
+        with tf.control_dependencies([self._turn.assign(0, read_value=False)]):
+            result = tf.numpy_function(reduce, [tensor], tensor.dtype, stateful=True)
+        with tf.control_dependencies([result]):
+            self._turn.assign(1, read_value=False)
         result.set_shape(tensor.shape)
         return result
 

@@ -23,9 +23,7 @@ class MpiAdam(keras.optimizers.Adam):
         communicator = world()
         if communicator.size > 1:
             variables = self._trainable_variables if trainable_variables is None else trainable_variables
-            dense = [
-                tf.zeros(v.shape, v.dtype) if g is None else g for g, v in zip(grads, variables, strict=True)
-            ]
+            dense = [tf.zeros(v.shape, v.dtype) if g is None else g for g, v in zip(grads, variables, strict=True)]
             total = communicator.sum(tf.cast(weight, tf.float32) * ops.flatten([*dense, 1.0]))
             grads = ops.unflatten(tf.math.divide_no_nan(total[:-1], total[-1]), variables)
         self.apply_reduced(grads, trainable_variables)
@@ -39,9 +37,7 @@ def broadcast_variables(variables: Iterable[Any], communicator: Communicator | N
     """Give every rank the values that rank 0 has for these Keras or TensorFlow variables."""
     communicator, variables = communicator or world(), list(variables)
     if communicator.size > 1:
-        values = communicator.broadcast(
-            [variable.numpy() for variable in variables] if communicator.rank == 0 else []
-        )
+        values = communicator.broadcast([variable.numpy() for variable in variables] if communicator.rank == 0 else [])
         if communicator.rank:
             for variable, value in zip(variables, values, strict=True):
                 variable.assign(value)

@@ -17,9 +17,7 @@ class TaskDistribution(gymnasium.Env):
     def reset_task(self, task: Any) -> None:
         self.task = task
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[int, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
         if seed is not None:
             super().reset(seed=seed)
         if self.task is None:

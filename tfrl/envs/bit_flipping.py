@@ -20,9 +20,7 @@ class BitFlipping(gymnasium.Env):
         self.observation_space = spaces.Dict({key: spaces.MultiBinary(bits) for key in keys})
         self.action_space = spaces.Box(-1, 1, (bits,), np.float32) if continuous else spaces.Discrete(bits)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._steps = 0
         self._bits = self._goal = self._random_bits()

@@ -54,14 +54,12 @@ def make_env(config: Config, **extra_kwargs: Any) -> Env:
 
 def _create(source: Any, kwargs: dict[str, Any], config: Config) -> Env:
     if isinstance(source, str):
-        source = _look_up(source.strip())
+        source = look_up(source.strip())
     if isinstance(source, str):
         return _make_registered(source, kwargs, config)
     if not is_instance(source):
         if not callable(source):
-            raise UsageError(
-                f"env must be a Gymnasium id or a function that makes an environment, not {source!r}."
-            )
+            raise UsageError(f"env must be a Gymnasium id or a function that makes an environment, not {source!r}.")
         _check_kwargs(source, kwargs)
         source = source(**kwargs)
     env = _checked(source, "env")
@@ -74,7 +72,7 @@ def _create(source: Any, kwargs: dict[str, Any], config: Config) -> Env:
     return gymnasium.wrappers.TimeLimit(env, asked) if asked else env
 
 
-def _look_up(name: str) -> Any:
+def look_up(name: str) -> Any:
     """A registered id, or the function that `module:name` refers to."""
     module_name, _, env_id = name.rpartition(":")
     known = list(gymnasium.registry)
@@ -101,9 +99,7 @@ def _make_registered(env_id: str, kwargs: dict[str, Any], config: Config) -> Env
     if limit and config.keep_time_limit:
         limit = min(limit, spec.max_episode_steps or limit)
     try:
-        creator = (
-            load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-        )
+        creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
         if isinstance(creator, type) and not issubclass(creator, Env):
             raise UsageError(OLD_GYM)
         _check_kwargs(creator, {name: value for name, value in kwargs.items() if name != "max_episode_steps"})
@@ -114,9 +110,7 @@ def _make_registered(env_id: str, kwargs: dict[str, Any], config: Config) -> Env
     except gymnasium.error.DependencyNotInstalled as error:
         raise UsageError(f"{env_id} needs a package that is not installed: {error}") from None
     except ImportError as error:
-        if getattr(spec.entry_point, "__module__", "") != "gymnasium.envs.registration" and "envs" not in str(
-            error
-        ):
+        if getattr(spec.entry_point, "__module__", "") != "gymnasium.envs":
             raise
         raise UsageError(f"Gymnasium no longer has {env_id}. Use its newest version. ({error})") from None
     return _checked(env, env_id)
@@ -132,9 +126,7 @@ def _check_kwargs(creator: Any, kwargs: dict[str, Any]) -> None:
     known: list[str] = []
     for taker in takers[:-1] or takers:
         parameters = inspect.signature(taker).parameters.values()
-        known += [
-            p.name for p in parameters if p.name != "self" and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-        ]
+        known += [p.name for p in parameters if p.name != "self" and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         if all(p.kind != p.VAR_KEYWORD for p in parameters):
             for name in kwargs.keys() - known:
                 raise UsageError(f"env_kwargs: the environment takes no {name!r}.{suggestion(name, known)}")
@@ -143,9 +135,7 @@ def _check_kwargs(creator: Any, kwargs: dict[str, Any]) -> None:
 
 def _checked(env: Any, source: str) -> Env:
     if isinstance(env, gymnasium.vector.VectorEnv):
-        raise UsageError(
-            "tfrl makes its own copies. Pass a function that makes one environment, and set num_envs."
-        )
+        raise UsageError("tfrl makes its own copies. Pass a function that makes one environment, and set num_envs.")
     if not is_instance(env):
         raise UsageError(f"{source} must give a Gymnasium environment, not {env!r}.")
     if not isinstance(env, Env):
@@ -153,9 +143,7 @@ def _checked(env: Any, source: str) -> Env:
     for name in ("observation_space", "action_space"):
         space = getattr(env, name, None)
         if not isinstance(space, spaces.Space):
-            raise UsageError(
-                OLD_GYM if space is not None else f"The environment has no {name}. Set it in __init__."
-            )
+            raise UsageError(OLD_GYM if space is not None else f"The environment has no {name}. Set it in __init__.")
     parameters = inspect.signature(env.unwrapped.reset).parameters.values()
     if not any(p.name == "seed" or p.kind == p.VAR_KEYWORD for p in parameters):
         raise UsageError(OLD_GYM)
@@ -167,9 +155,7 @@ def narrowed(space: Any, low: tuple[float, ...] | None, high: tuple[float, ...] 
     if low is None and high is None:
         return space
     if not isinstance(space, spaces.Box):
-        raise UsageError(
-            f"action_low and action_high are for a Box, and the actions are {space}. Remove them."
-        )
+        raise UsageError(f"action_low and action_high are for a Box, and the actions are {space}. Remove them.")
     bounds = []
     for name, given, own in (("action_low", low, space.low), ("action_high", high, space.high)):
         if given is not None and len(given) not in (1, own.size):

@@ -14,9 +14,7 @@ class MaskReader:
     def __init__(self, actions: Layout) -> None:
         self.size = actions.mask_size
         if not self.size:
-            raise UsageError(
-                f"action_masks needs discrete actions, and these are {actions.space}. Turn it off."
-            )
+            raise UsageError(f"action_masks needs discrete actions, and these are {actions.space}. Turn it off.")
         self._actions = actions
         counts = np.concatenate([part.counts for part in actions.parts if part.is_discrete])
         self._offsets = np.cumsum(counts) - counts
@@ -56,9 +54,7 @@ class MaskReader:
 
     def checked(self, mask: np.ndarray) -> np.ndarray:
         if not self._has_choices(mask):
-            raise UsageError(
-                "The action mask leaves no legal action. Allow at least one, or end the episode."
-            )
+            raise UsageError("The action mask leaves no legal action. Allow at least one, or end the episode.")
         return mask
 
     def _has_choices(self, mask: np.ndarray) -> bool:

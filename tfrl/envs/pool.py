@@ -44,9 +44,7 @@ class Pool:
         while len(self._copies) < count:
             env = make_env(self._config)
             if any(env.unwrapped is other.unwrapped for other in self._copies):
-                raise UsageError(
-                    f"The function gave the same environment twice. {FUNCTION_FORM}, anew at each call."
-                )
+                raise UsageError(f"The function gave the same environment twice. {FUNCTION_FORM}, anew at each call.")
             self._copies.append(env)
         return self._copies
 

@@ -48,9 +48,7 @@ class Skills(gymnasium.Env):
         walk, key, wait = spaces.Box(-0.5, 0.5, (1,)), spaces.Box(-1, 1, (2,)), spaces.Box(0, 1, (1,))
         self.action_space = spaces.Tuple((spaces.Discrete(3), spaces.Tuple((walk, key, wait))))
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._steps = 0
         self._distance = self.np_random.uniform(0.3, 1.5) * self.np_random.choice([-1, 1])

@@ -42,9 +42,7 @@ class Part:
     @property
     def picture_axes(self) -> tuple[int, int]:
         """The axes of an image's height and width. A stack of frames, or the fewest entries, are channels."""
-        channels_first = (
-            len(self.shape) == 3 and self.shape[0] < self.shape[2] and self.shape[0] < self.shape[1]
-        )
+        channels_first = len(self.shape) == 3 and self.shape[0] < self.shape[2] and self.shape[0] < self.shape[1]
         return (1, 2) if channels_first or len(self.shape) == 4 else (0, 1)
 
     @property
@@ -52,9 +50,7 @@ class Part:
         """How many values each discrete entry can take."""
         if isinstance(self.space, spaces.MultiBinary):
             return np.full(self.size, 2)
-        return np.ravel(self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec).astype(
-            int
-        )
+        return np.ravel(self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec).astype(int)
 
     @property
     def starts(self) -> np.ndarray:
@@ -86,9 +82,7 @@ class Layout:
 
     def __init__(self, space: Space, root: str, image_size: tuple[int, int] | None = None) -> None:
         self.space = space
-        self.parts = [
-            Part(_name(root, path), path, leaf, image_size) for path, leaf in _leaves(space, root, ())
-        ]
+        self.parts = [Part(_name(root, path), path, leaf, image_size) for path, leaf in _leaves(space, root, ())]
         paths: dict[str, Path] = {}
         for part in self.parts:
             if paths.setdefault(part.name, part.path) != part.path:
@@ -149,9 +143,7 @@ def _label(root: str, path: Path) -> str:
 def float32_bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     """The flat bounds of a Box in float32, rounded inward so that they lie within it."""
     largest = np.finfo(np.float32).max
-    low, high = (
-        np.clip(bound.astype(np.float64).ravel(), -largest, largest) for bound in (box.low, box.high)
-    )
+    low, high = (np.clip(bound.astype(np.float64).ravel(), -largest, largest) for bound in (box.low, box.high))
     low32, high32 = low.astype(np.float32), high.astype(np.float32)
     return (
         np.where(low32 < low, np.nextafter(low32, largest), low32),

@@ -30,9 +30,7 @@ class TabularMDP(TaskDistribution):
         super().reset_task(task)
         self._thresholds, self._means = task[0].cumsum(-1)[..., :-1].tolist(), task[1].tolist()
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[int, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
         self._state = self._steps = 0
         return super().reset(seed=seed)
 

@@ -33,9 +33,7 @@ class Trials(gymnasium.Wrapper):
         self.episode_bound = limit and limit * episodes
         self._has_tasks = env.has_wrapper_attr("sample_tasks")
         if self._has_tasks != env.has_wrapper_attr("reset_task"):
-            raise UsageError(
-                "A task distribution needs both sample_tasks(n) and reset_task(task). Add the other."
-            )
+            raise UsageError("A task distribution needs both sample_tasks(n) and reset_task(task). Add the other.")
         self._repeat_seed = repeat_seed and not self._has_tasks
         self._seeds = np.random.default_rng()
         self._seed: int | None = None
@@ -56,9 +54,7 @@ class Trials(gymnasium.Wrapper):
     def np_random(self, generator: np.random.Generator) -> None:
         self._seeds = self.env.np_random = generator
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self.np_random = np.random.default_rng(seed)
         if self._has_tasks:

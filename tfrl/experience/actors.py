@@ -85,24 +85,16 @@ class Runtime:
 
     def __init__(self, agent: Agent) -> None:
         self.weights = float_weights(agent.networks)
-        specs = agent.specs(resized=True) | {
-            "noise": tf.TensorSpec([None, agent.head.noise_size], name="noise")
-        }
+        specs = agent.specs(resized=True) | {"noise": tf.TensorSpec([None, agent.head.noise_size], name="noise")}
         self._specs = list(specs.values())
 
         def act(*arguments: tf.Tensor) -> list[tf.Tensor]:
             inputs = dict(zip(specs, arguments, strict=False))
-            results = with_weights(
-                self.weights, arguments[len(specs) :], lambda: agent.act(inputs, inputs["noise"])
-            )
+            results = with_weights(self.weights, arguments[len(specs) :], lambda: agent.act(inputs, inputs["noise"]))
             return [tensor for tensor in tf.nest.flatten(results) if tensor is not None]
 
-        shapes = [(spec.shape, spec.dtype) for spec in self._specs] + [
-            (w.shape, w.dtype) for w in self.weights
-        ]
-        arguments = [
-            tf.TensorSpec(shape, dtype, f"input_{index}") for index, (shape, dtype) in enumerate(shapes)
-        ]
+        shapes = [(spec.shape, spec.dtype) for spec in self._specs] + [(w.shape, w.dtype) for w in self.weights]
+        arguments = [tf.TensorSpec(shape, dtype, f"input_{index}") for index, (shape, dtype) in enumerate(shapes)]
         self._function = tf.function(act, autograph=False).get_concrete_function(*arguments)
         self._model: bytes | None = None
         self._actors: dict[int, Actor] = {}
@@ -147,15 +139,11 @@ class Runtime:
 
     def _agrees(self, actor: Actor) -> bool:
         rng = np.random.default_rng(0)
-        inputs = [
-            rng.uniform(0, 2, [3, *spec.shape[1:]]).astype(spec.dtype.as_numpy_dtype) for spec in self._specs
-        ]
+        inputs = [rng.uniform(0, 2, [3, *spec.shape[1:]]).astype(spec.dtype.as_numpy_dtype) for spec in self._specs]
         inputs[-1] -= 1
         inputs[-1][0] = 0
         reference = Actor(self._function)
         for each in (actor, reference):
             each.load(self.values())
         pairs = zip(actor(inputs), reference(inputs), strict=True)
-        return all(
-            ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-4, 1e-5) for ours, theirs in pairs
-        )
+        return all(ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-4, 1e-5) for ours, theirs in pairs)

@@ -30,8 +30,7 @@ class Agent:
     def specs(self, resized: bool = False, mask: bool = True) -> dict[str, tf.TensorSpec]:
         """The inputs, by name and in order: the observation's parts, the action mask and the state."""
         shapes: dict[str, Any] = {
-            part.name: (part.stored_shape if resized else part.shape, part.dtype)
-            for part in self.observations.parts
+            part.name: (part.stored_shape if resized else part.shape, part.dtype) for part in self.observations.parts
         }
         if self.masked and mask:
             shapes["action_mask"] = ([self.actions.mask_size], tf.bool)
@@ -53,9 +52,7 @@ class Agent:
         observation, state = self.observation(inputs), inputs.get("state")
         outputs, next_state = self.policy.step(observation, self.policy_state(state))
         if self.critic is not None:
-            next_state = tf.concat(
-                [next_state, self.critic.step(observation, self.critic_state(state))[1]], -1
-            )
+            next_state = tf.concat([next_state, self.critic.step(observation, self.critic_state(state))[1]], -1)
         stored = self.head.act(outputs, noise, inputs.get("action_mask"))
         return self.head.for_environment(stored), stored, next_state
 
@@ -66,9 +63,7 @@ def float_weights(models: Sequence[keras.Layer]) -> list[keras.Variable]:
     return list(unique.values())
 
 
-def with_weights(
-    weights: Sequence[keras.Variable], values: Sequence[Any], function: Callable[[], Any]
-) -> Any:
+def with_weights(weights: Sequence[keras.Variable], values: Sequence[Any], function: Callable[[], Any]) -> Any:
     """Call `function` as if `weights` had these `values`."""
     with keras.StatelessScope(list(zip(weights, values, strict=True)), initialize_variables=False):
         return function()

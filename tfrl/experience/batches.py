@@ -41,9 +41,7 @@ class Random:
 @functools.lru_cache(maxsize=32)
 def _draw(distribution: Callable[..., tf.Tensor], shape: tuple[int, ...]) -> Callable[[tf.Tensor], tf.Tensor]:
     # Always through XLA, whose numbers differ from eager ones, so that run_eagerly changes nothing.
-    return tf.function(
-        lambda seed: distribution(shape, seed, alg="philox"), jit_compile=True, autograph=False
-    )
+    return tf.function(lambda seed: distribution(shape, seed, alg="philox"), jit_compile=True, autograph=False)
 
 
 class Rollout(NamedTuple):
@@ -91,9 +89,7 @@ class Rollout(NamedTuple):
         """The mean over valid steps. Under MPI, the average of the ranks' results is the global mean."""
         values = tf.convert_to_tensor(values)
         if tuple(values.shape[:2]) != tuple(self.mask.shape):
-            raise ValueError(
-                f"batch.mean takes a value for each step, {tuple(self.mask.shape)}, not {values.shape}."
-            )
+            raise ValueError(f"batch.mean takes a value for each step, {tuple(self.mask.shape)}, not {values.shape}.")
         per_step = np.float32(values.shape[2:].num_elements())
         return ops.masked_sum(tf.cast(values, tf.float32), self.mask) / (self.count * per_step)
 
@@ -138,11 +134,7 @@ def map_steps(function: Callable[[Any], Any], batch: BatchT) -> BatchT:
 def padded(rollout: Rollout, length: int) -> Rollout:
     """A NumPy rollout with padding up to `length` steps."""
     extra = length - rollout.mask.shape[1]
-    return (
-        map_steps(lambda x: np.pad(x, [(0, 0), (0, extra)] + [(0, 0)] * (x.ndim - 2)), rollout)
-        if extra
-        else rollout
-    )
+    return map_steps(lambda x: np.pad(x, [(0, 0), (0, extra)] + [(0, 0)] * (x.ndim - 2)), rollout) if extra else rollout
 
 
 def without_junk(rollout: Rollout) -> Rollout:

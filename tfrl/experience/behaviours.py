@@ -20,9 +20,7 @@ Generators = list[np.random.Generator]
 class Sampling:
     """Samples the policy, with each environment's noise from its own stream."""
 
-    def __init__(
-        self, actor: Actor, head: Head, rngs: Generators, steps: int, deterministic: bool = False
-    ) -> None:
+    def __init__(self, actor: Actor, head: Head, rngs: Generators, steps: int, deterministic: bool = False) -> None:
         self._actor, self._head, self._rngs = actor, head, rngs
         self._block, self._deterministic = max(steps, 32), deterministic
 
@@ -40,9 +38,7 @@ class Sampling:
 class Exploration:
     """Action noise, uniform actions and parameter noise, each independent for every environment."""
 
-    def __init__(
-        self, config: Any, head: UnitHead, rows: int, parameter_noise: ParameterNoise | None
-    ) -> None:
+    def __init__(self, config: Any, head: UnitHead, rows: int, parameter_noise: ParameterNoise | None) -> None:
         self._head, self._parameter_noise = head, parameter_noise
         noise = _action_noise(config)
         self._noises = [copy.deepcopy(noise) for _ in range(rows)] if noise else []

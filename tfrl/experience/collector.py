@@ -62,20 +62,14 @@ class Collector:
         #: Rows whose environment may have moved on from its log.
         self.astray: set[int] = set()
 
-    def draft(
-        self, behaviour: Behaviour, steps: int, whole_episodes: bool, check: Callable[[], None]
-    ) -> Draft:
+    def draft(self, behaviour: Behaviour, steps: int, whole_episodes: bool, check: Callable[[], None]) -> Draft:
         """Take `steps` in each environment and, for `whole_episodes`, go on until each episode ends."""
         self._catch_up(behaviour)
         rows = range(len(self.envs))
         self.astray = set(rows)
-        draft = Draft(
-            list(self._logs), self._memory, [[] for _ in rows], [[] for _ in rows], [0 for _ in rows]
-        )
+        draft = Draft(list(self._logs), self._memory, [[] for _ in rows], [[] for _ in rows], [0 for _ in rows])
         try:
-            self._run(
-                draft, behaviour, steps, steps + step_limit(self.envs[0]) if whole_episodes else steps, check
-            )
+            self._run(draft, behaviour, steps, steps + step_limit(self.envs[0]) if whole_episodes else steps, check)
         except Exception as error:
             self._check_finite(self._by_environment(draft.seen), draft)  # a NaN may be why it failed
             if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
@@ -83,9 +77,7 @@ class Collector:
             raise
         return draft
 
-    def _run(
-        self, draft: Draft, behaviour: Behaviour, steps: int, limit: int, check: Callable[[], None]
-    ) -> None:
+    def _run(self, draft: Draft, behaviour: Behaviour, steps: int, limit: int, check: Callable[[], None]) -> None:
         senses, plain, layout = self._senses, self._senses.plain, self.agent.actions
         remembers, keep_infos = bool(self.agent.state_size), self._keep_infos
         active = [(row, env, env.step, draft.rewards[row].append) for row, env in enumerate(self.envs)]
@@ -123,9 +115,7 @@ class Collector:
     def _next_episode(self, draft: Draft, row: int, info: dict[str, Any]) -> None:
         log, rewards, env = draft.logs[row], draft.rewards[row][draft.began[row] :], self.envs[row]
         returns = tuple(info.get("episode_returns", ()))
-        draft.outcomes.append(
-            Outcome(log.total_with(rewards), log.length + len(rewards), success_of(info), returns)
-        )
+        draft.outcomes.append(Outcome(log.total_with(rewards), log.length + len(rewards), success_of(info), returns))
         draft.logs[row] = EpisodeLog(generator=env.np_random.bit_generator.state)
         draft.began[row] = len(draft.rewards[row])
         draft.memory[row] = 0
@@ -147,9 +137,7 @@ class Collector:
             terminated[rows, ends], truncated[rows, ends] = terminations, truncations
             for array, final in zip(following, zip(*finals, strict=True), strict=True):
                 array[rows, ends] = final
-        if not all(
-            np.isfinite(array).all() for array in (rewards, *seen, *following) if array.dtype.kind == "f"
-        ):
+        if not all(np.isfinite(array).all() for array in (rewards, *seen, *following) if array.dtype.kind == "f"):
             self._check_finite(seen, draft)
 
         # A step's place in its episode is its distance from the latest start.
@@ -200,9 +188,7 @@ class Collector:
         for row in lost:
             log = self._logs[row]
             history = int(abs(log.total_reward) * 1e6 + log.length + np.abs(self._shown[0][row]).sum() * 1e6)
-            self._logs[row] = EpisodeLog(
-                derived_seed(self.seed, Stream.ENVIRONMENT, self.indices[row], history)
-            )
+            self._logs[row] = EpisodeLog(derived_seed(self.seed, Stream.ENVIRONMENT, self.indices[row], history))
             self._senses.reset(row, self.envs[row], self._logs[row].seed)
             self._memory[row] = 0
             behaviour.episode_began(row)
@@ -254,9 +240,7 @@ class Collector:
             if not np.isfinite(array).all()
         ]
         for row, rewards in enumerate(draft.rewards):
-            faults += [
-                (int(time), row, "reward") for time in np.flatnonzero(~np.isfinite(np.float32(rewards)))
-            ]
+            faults += [(int(time), row, "reward") for time in np.flatnonzero(~np.isfinite(np.float32(rewards)))]
         if faults:
             time, row, name = min(faults, key=lambda fault: fault[:2])
             earlier_ends = [end for end_row, end, *_ in draft.ends if end_row == row and end < time]
@@ -271,6 +255,5 @@ def _numeric(info: dict[str, Any]) -> dict[str, Any]:
     return {
         key: value.copy() if isinstance(value, np.ndarray) else value
         for key, value in info.items()
-        if isinstance(value, numbers.Real | np.bool_)
-        or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
+        if isinstance(value, numbers.Real | np.bool_) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
     }

@@ -104,7 +104,5 @@ def run_episodes(
             )
             start(row)
     if cut and not time_limit(envs[0]):
-        notice(
-            f"Evaluation stopped {cut} episodes at its limit of {limit:,} steps. Set max_episode_steps for another."
-        )
+        notice(f"Evaluation stopped {cut} episodes at its limit of {limit:,} steps. Set max_episode_steps for another.")
     return [outcomes[number] for number in range(len(seeds))]

@@ -49,9 +49,7 @@ class Hindsight:
         """Give the `chosen` transitions these goals, with the rewards and terminations that follow."""
         if not len(chosen):
             return
-        achieved, original = (
-            _rows(batch.next_observations[key], chosen) for key in ("achieved_goal", "desired_goal")
-        )
+        achieved, original = (_rows(batch.next_observations[key], chosen) for key in ("achieved_goal", "desired_goal"))
         for observations in (batch.observations, batch.next_observations):
             for desired, goal in zip(
                 tf.nest.flatten(observations["desired_goal"]), tf.nest.flatten(goals), strict=True
@@ -67,9 +65,7 @@ class Hindsight:
             return
         # An end that the original goal does not explain, such as a fall, stays an end under any goal.
         if (ended := np.flatnonzero(batch.terminated[chosen])).size:
-            terminated[ended] |= (
-                self._terminated(_rows(achieved, ended), _rows(original, ended), infos[ended]) == 0
-            )
+            terminated[ended] |= self._terminated(_rows(achieved, ended), _rows(original, ended), infos[ended]) == 0
         batch.terminated[chosen] = terminated
 
 
@@ -85,9 +81,7 @@ class PerTransition:
             if isinstance(achieved, np.ndarray):
                 values = list(map(self._function, achieved[rows], desired[rows], infos[rows]))
             else:
-                values = [
-                    self._function(_rows(achieved, row), _rows(desired, row), infos[row]) for row in rows
-                ]
+                values = [self._function(_rows(achieved, row), _rows(desired, row), infos[row]) for row in rows]
             return np.array(values, np.float64).reshape(len(rows))
 
         every = np.arange(len(infos))
@@ -97,9 +91,7 @@ class PerTransition:
             except Exception:  # a real fault comes again from the single calls
                 values = np.empty(0)
             checked = every[:SPOT_CHECKS] if self._takes_batches else every
-            self._takes_batches = values.shape == every.shape and np.allclose(
-                values[checked], singly(checked)
-            )
+            self._takes_batches = values.shape == every.shape and np.allclose(values[checked], singly(checked))
             if self._takes_batches:
                 return values
         return singly(every)

@@ -44,9 +44,7 @@ class Inference:
         """Run a signature. The name `act` takes its noise as an input."""
         function, specs = self._with_noise if name == "act" else self.signatures[name]
         if name not in self._traced:
-            flat = tf.function(
-                lambda *arrays: function(dict(zip(specs, arrays, strict=True))), autograph=False
-            )
+            flat = tf.function(lambda *arrays: function(dict(zip(specs, arrays, strict=True))), autograph=False)
             self._traced[name] = flat.get_concrete_function(*specs.values())
         outputs = self._traced[name](*(tf.constant(inputs[key]) for key in specs))
         return {key: value.numpy() for key, value in outputs.items()}
@@ -106,9 +104,7 @@ class Inference:
         size = self.agent.state_size
         if state is not None and not size:
             raise UsageError("This policy has no memory, so its state must be None.")
-        inputs["state"] = (
-            np.zeros((rows, size), np.float32) if state is None else np.atleast_2d(np.float32(state))
-        )
+        inputs["state"] = np.zeros((rows, size), np.float32) if state is None else np.atleast_2d(np.float32(state))
         if inputs["state"].shape != (rows, size):
             raise UsageError(
                 f"The state has shape {np.shape(state)}, and this policy needs {(*batch, size)}. "
@@ -117,9 +113,7 @@ class Inference:
         return inputs, batch
 
     def read_action(self, action: Any, batch: tuple[int, ...]) -> Arrays:
-        inputs, its_batch = read_parts(
-            self.agent.actions.parts, self._as_tuple(action) if self._one_of else action
-        )
+        inputs, its_batch = read_parts(self.agent.actions.parts, self._as_tuple(action) if self._one_of else action)
         if its_batch != batch:
             raise UsageError(f"The observations have the batch shape {batch}, and the actions {its_batch}.")
         return inputs
@@ -144,16 +138,12 @@ class Inference:
         if isinstance(action, list):
             return [self._as_tuple(each) for each in action]
         options = self.agent.actions.space[1]  # type: ignore[index]
-        return action[0], tuple(
-            action[1] if i == action[0] else np.zeros(o.shape) for i, o in enumerate(options)
-        )
+        return action[0], tuple(action[1] if i == action[0] else np.zeros(o.shape) for i, o in enumerate(options))
 
 
 def read_parts(parts: list[Part], value: Any) -> tuple[Arrays, tuple[int, ...]]:
     """The arrays of one nested value, a nested batch, or a list of nested values."""
-    listed = (
-        bool(parts[0].path) and isinstance(value, list) and bool(value) and isinstance(value[0], dict | tuple)
-    )
+    listed = bool(parts[0].path) and isinstance(value, list) and bool(value) and isinstance(value[0], dict | tuple)
     arrays, batches = {}, set()
     for part in parts:
         try:
@@ -172,7 +162,7 @@ def read_parts(parts: list[Part], value: Any) -> tuple[Arrays, tuple[int, ...]]:
                 f"{part.name} has shape {array.shape}. It needs {part.shape}, or a batch axis before that."
             )
         if part.is_discrete and not np.all(
-            (0 <= (i := array.reshape(-1, part.size) - part.starts)) & (i < part.counts)
+            ((i := array.reshape(-1, part.size) - part.starts) >= 0) & (i < part.counts)
         ):
             raise UsageError(f"{part.name} has a value outside {part.space}.")
         if part.is_float and not np.isfinite(array).all():

@@ -64,9 +64,7 @@ def minibatch(batch: Rollout, plan: Plan, epoch: tf.Tensor, index: tf.Tensor) ->
     if batch.state is None:
         batch = map_steps(lambda x: tf.gather(tf.reshape(x, [-1, 1, *x.shape[2:]]), places), batch)
     else:
-        batch = map_steps(lambda x: tf.gather(x, places), batch)._replace(
-            state=tf.gather(batch.state, places)
-        )
+        batch = map_steps(lambda x: tf.gather(x, places), batch)._replace(state=tf.gather(batch.state, places))
     return batch._replace(mask=batch.mask & (chosen >= 0)[:, None], count=plan.counts[epoch, index])
 
 
@@ -83,9 +81,7 @@ def run_passes(
         return epoch + 1, tf.constant(False) if stop is None else stop()
 
     start = (tf.constant(0), tf.constant(False))
-    return tf.while_loop(
-        lambda epoch, stopped: (epoch < passes) & ~stopped, one_pass, start, parallel_iterations=1
-    )[0]
+    return tf.while_loop(lambda epoch, stopped: (epoch < passes) & ~stopped, one_pass, start, parallel_iterations=1)[0]
 
 
 def repeat(times: Any, step: Callable[[tf.Tensor], Any]) -> None:

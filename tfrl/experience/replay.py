@@ -21,9 +21,7 @@ class ReplayFormat(NamedTuple):
     @property
     def record(self) -> np.dtype:
         """An observation and the step from it. Where no step was taken yet, or the episode ended, `live` is false."""
-        fields: list[Any] = [
-            (part.name, part.space.dtype, part.stored_shape) for part in self.observations.parts
-        ]
+        fields: list[Any] = [(part.name, part.space.dtype, part.stored_shape) for part in self.observations.parts]
         fields += [("action", self.action), ("reward", "f4"), ("terminated", "?"), ("live", "?")]
         fields += [("action_mask", "?", (self.mask_size,))] if self.mask_size else []
         # For hindsight: steps since the episode's start, and until its final observation (0 while it runs).
@@ -38,9 +36,7 @@ class ReplayBuffer:
     `capacity` records, so an episode lies in one piece and a sample costs few cache misses.
     """
 
-    def __init__(
-        self, format: ReplayFormat, rings: int, capacity: int, hindsight: Hindsight | None = None
-    ) -> None:
+    def __init__(self, format: ReplayFormat, rings: int, capacity: int, hindsight: Hindsight | None = None) -> None:
         self.format, self.capacity, self.hindsight = format, capacity, hindsight
         self._records = np.zeros((rings, capacity), format.record)
         # Whole records as bytes, which NumPy gathers much faster than field by field.
@@ -56,10 +52,7 @@ class ReplayBuffer:
     def add(self, rollout: Rollout) -> None:
         """Store a rollout with a row for each ring."""
         parts = self.format.observations.parts
-        seen = {
-            part.name: (part.pick(rollout.observations), part.pick(rollout.next_observations))
-            for part in parts
-        }
+        seen = {part.name: (part.pick(rollout.observations), part.pick(rollout.next_observations)) for part in parts}
         if self.format.mask_size:
             seen["action_mask"] = (rollout.action_masks, rollout.next_action_masks)
         for ring, ends in enumerate(rollout.terminated | rollout.truncated):
@@ -151,9 +144,7 @@ class ReplayBuffer:
         oldest = max(self._written[ring] - self.capacity, 0)
         for final in finals:
             if final >= oldest:
-                places = np.arange(
-                    max(final - self._records["since"][ring, final % self.capacity], oldest), final
-                )
+                places = np.arange(max(final - self._records["since"][ring, final % self.capacity], oldest), final)
                 self._records["until"][ring, places % self.capacity] = final - places
 
     def _draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -169,9 +160,7 @@ def regroup(rings: list[dict[str, Any]], count: int, capacity: int) -> list[dict
     """Stored rings as `count` rings of `capacity`, for a run that resumes with more environments."""
 
     def joined(arrays: Any) -> np.ndarray:
-        return np.concatenate(
-            [np.roll(array, -ring["written"], 0) for array, ring in zip(arrays, rings, strict=True)]
-        )
+        return np.concatenate([np.roll(array, -ring["written"], 0) for array, ring in zip(arrays, rings, strict=True)])
 
     records = joined([ring["records"] for ring in rings])
     keys = set.intersection(*(set(ring["infos"]) for ring in rings))
@@ -185,8 +174,7 @@ def regroup(rings: list[dict[str, Any]], count: int, capacity: int) -> list[dict
         if "since" in own.dtype.names:  # an episode's goals must come from within this piece
             places = np.arange(len(own))
             finals = np.minimum.accumulate(np.where(own["live"], len(own), places)[::-1])[::-1]
-            own["since"], own["until"] = np.minimum(own["since"], places), finals - places
-        result.append(
-            {"records": own, "written": len(own), "infos": {key: infos[key][piece] for key in infos}}
-        )
+            firsts = np.maximum.accumulate(np.where(np.roll(own["live"], 1), 0, places))
+            own["since"], own["until"] = places - firsts, finals - places
+        result.append({"records": own, "written": len(own), "infos": {key: infos[key][piece] for key in infos}})
     return result

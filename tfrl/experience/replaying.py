@@ -24,16 +24,12 @@ CALL_BYTES = 64 * 2**20
 class Replaying:
     """Under `sync="gradients"` each rank keeps its own environments' rings. Otherwise rank 0 keeps all."""
 
-    def __init__(
-        self, config: Any, agent: Agent, env: Any, communicator: Communicator, learners: Communicator
-    ) -> None:
+    def __init__(self, config: Any, agent: Agent, env: Any, communicator: Communicator, learners: Communicator) -> None:
         self._config, self._agent, self._communicator = config, agent, communicator
         self._central = learners is not communicator
         self._capacity = config.buffer_size // config.num_envs
         if config.batch_size < learners.size:
-            raise UsageError(
-                f"{learners.size} workers cannot share batch_size={config.batch_size}. Raise it."
-            )
+            raise UsageError(f"{learners.size} workers cannot share batch_size={config.batch_size}. Raise it.")
         self._batch_size = len(learners.share(config.batch_size))
         self._weight = self._batch_size * learners.size / config.batch_size
         self.learns = communicator.rank == 0 or not self._central
@@ -44,21 +40,15 @@ class Replaying:
         format = ReplayFormat(agent.observations, action, agent.actions.mask_size * agent.masked, config.her)
         self._record_bytes = format.record.itemsize
         rings = config.num_envs if self._central else len(communicator.share(config.num_envs))
-        self.buffer = (
-            ReplayBuffer if config.replay_buffer is None else find(config.replay_buffer, "replay_buffer")
-        )
+        self.buffer = ReplayBuffer if config.replay_buffer is None else find(config.replay_buffer, "replay_buffer")
         if self.buffer is ReplayBuffer:
-            self._check_size(
-                time_limit(env), 1 if self._central else communicator.local_size / communicator.size
-            )
+            self._check_size(time_limit(env), 1 if self._central else communicator.local_size / communicator.size)
         if not self.learns:
             self.buffer = None
         elif isinstance(self.buffer, type) or not hasattr(self.buffer, "sample"):
             self.buffer = self.buffer(format, rings, self._capacity, hindsight)
         elif config.her:
-            raise UsageError(
-                "A replay_buffer that is already made cannot be given her's relabelling. Pass its class."
-            )
+            raise UsageError("A replay_buffer that is already made cannot be given her's relabelling. Pass its class.")
         if self.learns and (
             lacks := [m for m in ("add", "sample", "state", "load_state") if not hasattr(self.buffer, m)]
         ):
@@ -91,9 +81,7 @@ class Replaying:
         most = max(1, CALL_BYTES // (2 * self._record_bytes * self._config.batch_size))
         piece = next(size for size in range(min(most, updates), 0, -1) if updates % size == 0)
         for _ in range(updates // piece):
-            yield map_steps(
-                lambda x: x.reshape(piece, self._batch_size, *x.shape[1:]), self.sample(rng, piece)
-            )
+            yield map_steps(lambda x: x.reshape(piece, self._batch_size, *x.shape[1:]), self.sample(rng, piece))
 
     def share_out(self, rings: list[Any]) -> list[list[Any]]:
         """Stored rings, divided among the ranks of this job."""

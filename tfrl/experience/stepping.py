@@ -20,8 +20,7 @@ class Senses:
         self.parts = agent.observations.parts
         self._masks = MaskReader(agent.actions) if agent.masked else None
         self.arrays = [
-            np.zeros((count, *part.stored_shape), part.space.dtype if own_dtypes else part.dtype)
-            for part in self.parts
+            np.zeros((count, *part.stored_shape), part.space.dtype if own_dtypes else part.dtype) for part in self.parts
         ]
         self._dtypes = [part.dtype for part in self.parts]
         self._targets = [
@@ -33,14 +32,10 @@ class Senses:
             self._dtypes.append(np.dtype(bool))
         #: The one array, where an observation can be written straight into it.
         self.plain = (
-            self.arrays[0]
-            if len(self.arrays) == 1 and not self.parts[0].path and not self.parts[0].kept
-            else None
+            self.arrays[0] if len(self.arrays) == 1 and not self.parts[0].path and not self.parts[0].kept else None
         )
 
-    def write(
-        self, index: int, observation: Any, env: Any, info: dict[str, Any], final: bool = False
-    ) -> None:
+    def write(self, index: int, observation: Any, env: Any, info: dict[str, Any], final: bool = False) -> None:
         for array, key, part in self._targets:
             array[index] = part.shrink(part.pick(observation)) if key is None else observation[key]
         if self._masks:

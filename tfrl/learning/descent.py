@@ -30,9 +30,7 @@ class Descent:
         #: Variables that a loss gave a gradient which it did not apply, with that loss's name.
         self._unapplied: list[tuple[tf.Variable, str]] = []
 
-    def minimize(
-        self, loss_function: LossFunction, variables: Iterable[Any], optimizer: keras.Optimizer
-    ) -> Metrics:
+    def minimize(self, loss_function: LossFunction, variables: Iterable[Any], optimizer: keras.Optimizer) -> Metrics:
         variables = list({id(variable): variable for variable in variables}.values())
         prefix = self._state.name_of_optimizer(optimizer).removesuffix("optimizer").lstrip("_")
         name = f"{prefix.rstrip('_')}_loss".lstrip("_")
@@ -57,32 +55,23 @@ class Descent:
         self._compiler.kernel(apply)
         return metrics
 
-    def gradients(
-        self, loss_function: LossFunction, variables: Sequence[Any], name: str
-    ) -> tuple[list[Any], Metrics]:
+    def gradients(self, loss_function: LossFunction, variables: Sequence[Any], name: str) -> tuple[list[Any], Metrics]:
         """This rank's gradients of a loss and of the variables' regularisers, with the loss's metrics."""
         with tf.GradientTape() as tape:
             loss, metrics = evaluate_loss(loss_function, name)
             objective = loss + regularization(variables)
         own = [raw(variable) for variable in variables]
         self._optimized |= set(map(id, own))
-        others = (
-            []
-            if name in self._seen
-            else [v for v in tape.watched_variables() if id(v) not in self._optimized]
-        )
+        others = [] if name in self._seen else [v for v in tape.watched_variables() if id(v) not in self._optimized]
         self._seen.add(name)
         gradients = tape.gradient(objective, own + others)
         if all(gradient is None for gradient in gradients[: len(own)]):
             raise UsageError(
                 f"{name} does not depend on the variables that it is to train. Compute it from their model."
             )
-        self._unapplied += [
-            (v, name) for v, g in zip(others, gradients[len(own) :], strict=True) if g is not None
-        ]
+        self._unapplied += [(v, name) for v, g in zip(others, gradients[len(own) :], strict=True) if g is not None]
         dense = [
-            tf.zeros_like(v) if g is None else tf.convert_to_tensor(g)
-            for v, g in zip(own, gradients, strict=False)
+            tf.zeros_like(v) if g is None else tf.convert_to_tensor(g) for v, g in zip(own, gradients, strict=False)
         ]
         return dense, {name: loss} | metrics
 
@@ -116,18 +105,12 @@ def evaluate_loss(loss_function: Callable[..., Any], name: str, *arguments: Any)
         result = loss_function(*arguments)
     loss, metrics = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
     if not isinstance(metrics, dict) or not tf.is_tensor(loss):
-        raise UsageError(
-            f"{name} must return a scalar tensor and a dict of metrics, not {type(result).__name__}."
-        )
+        raise UsageError(f"{name} must return a scalar tensor and a dict of metrics, not {type(result).__name__}.")
     if loss.shape.rank != 0:
-        raise UsageError(
-            f"{name} must be a scalar, and has shape {loss.shape}. Average it with batch.mean(...)."
-        )
+        raise UsageError(f"{name} must be a scalar, and has shape {loss.shape}. Average it with batch.mean(...).")
     return tf.cast(loss, tf.float32), metrics
 
 
 def regularization(variables: Iterable[Any]) -> Any:
     """The sum of the penalties that Keras layers put on these weights."""
-    return sum(
-        variable.regularizer(variable) for variable in variables if getattr(variable, "regularizer", None)
-    )
+    return sum(variable.regularizer(variable) for variable in variables if getattr(variable, "regularizer", None))

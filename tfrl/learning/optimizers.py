@@ -14,9 +14,7 @@ def make_optimizer(setting: Any, learning_rate: float | None, copy: bool = False
     """An optimizer by name, or the user's own. One that is in use elsewhere is copied."""
     if isinstance(setting, str) and ":" not in setting:
         return keras.optimizers.get({"class_name": setting, "config": {"learning_rate": learning_rate}})
-    optimizer = (
-        keras.optimizers.deserialize(setting) if isinstance(setting, dict) else find(setting, "optimizer")
-    )
+    optimizer = keras.optimizers.deserialize(setting) if isinstance(setting, dict) else find(setting, "optimizer")
     if isinstance(optimizer, type):
         return optimizer() if learning_rate is None else optimizer(learning_rate)
     if not isinstance(optimizer, keras.Optimizer):
@@ -26,9 +24,7 @@ def make_optimizer(setting: Any, learning_rate: float | None, copy: bool = False
 
 def rate_factor(schedule: str, progress: float) -> float:
     """The share of the initial learning rate that is left at `progress`, which is below 1."""
-    return {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[
-        schedule
-    ]
+    return {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[schedule]
 
 
 def scale_rates(optimizers: Iterable[keras.Optimizer], ratio: float) -> None:

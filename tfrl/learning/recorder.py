@@ -27,13 +27,9 @@ class Recorder:
         for name, value in metrics.items():
             shape = getattr(value, "shape", ())
             if len(shape) and math.prod(shape) != 1:
-                raise UsageError(
-                    f"The metric {name!r} has shape {tuple(shape)}. Make it a scalar, as batch.mean does."
-                )
+                raise UsageError(f"The metric {name!r} has shape {tuple(shape)}. Make it a scalar, as batch.mean does.")
         if tf.executing_eagerly():
-            self.totals = merged(
-                [self.totals, {name: (np.asarray(x).item(), 1.0) for name, x in metrics.items()}]
-            )
+            self.totals = merged([self.totals, {name: (np.asarray(x).item(), 1.0) for name, x in metrics.items()}])
             return
         slots = [self._slots.setdefault(name, len(self._slots)) for name in metrics]
         if len(self._slots) > CAPACITY:
@@ -56,11 +52,7 @@ class Recorder:
                 if counts[slot]
             }
             self.totals = merged([self.totals, fresh])
-        faults = [
-            n
-            for n, (x, _) in self.totals.items()
-            if n.endswith(("loss", "grad_norm")) and not math.isfinite(x)
-        ]
+        faults = [n for n, (x, _) in self.totals.items() if n.endswith(("loss", "grad_norm")) and not math.isfinite(x)]
         if faults:
             self.totals = {}
             raise NumericalError(
@@ -84,6 +76,4 @@ def merged(many: list[Totals]) -> Totals:
 
 
 def figures(totals: Totals) -> dict[str, float]:
-    return {
-        name: value if name.startswith("max_") else value / count for name, (value, count) in totals.items()
-    }
+    return {name: value if name.startswith("max_") else value / count for name, (value, count) in totals.items()}

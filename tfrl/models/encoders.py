@@ -21,9 +21,7 @@ def orthogonal(gain: float) -> keras.Initializer:
     return keras.initializers.Orthogonal(gain)
 
 
-def dense_layers(
-    sizes: Sequence[int], config: Config, l2: float = 0.0, fan_in: bool = False
-) -> list[keras.Layer]:
+def dense_layers(sizes: Sequence[int], config: Config, l2: float = 0.0, fan_in: bool = False) -> list[keras.Layer]:
     """Hidden layers, orthogonal or uniform within 1/sqrt(`fan_in`). `l2` weighs half their squared kernels."""
     layers: list[keras.Layer] = []
     for size in sizes:
@@ -89,20 +87,14 @@ class Encoder(keras.layers.Layer):
     def __init__(self, layout: Layout, config: Config, own: keras.Layer | None, trial: bool) -> None:
         super().__init__()
         self.layout, self.own, self.trial = layout, own, trial
-        self.parts = [
-            part for part in layout.parts if own is None or (trial and part.path[0] != "observation")
-        ]
-        self.images = {
-            part.name: ImageEncoder(part, config.image_model) for part in self.parts if part.is_image
-        }
+        self.parts = [part for part in layout.parts if own is None or (trial and part.path[0] != "observation")]
+        self.images = {part.name: ImageEncoder(part, config.image_model) for part in self.parts if part.is_image}
         self.embedding = _embedding(getattr(config, "action_embedding", None), layout) if trial else None
 
     def call(self, inputs: Any, training: bool = False) -> tf.Tensor:
         features, previous_action = [], []
         if self.own is not None:
-            features.append(
-                flatten(self.own(inputs["observation"] if self.trial else inputs, training=training))
-            )
+            features.append(flatten(self.own(inputs["observation"] if self.trial else inputs, training=training)))
         for part in self.parts:
             value = self.images[part.name](part.pick(inputs)) if part.is_image else flatten(part.pick(inputs))
             embedded = self.embedding is not None and part.path[0] == "previous_action"
@@ -120,9 +112,7 @@ def _embedding(setting: Any, layout: Layout) -> keras.Layer | None:
     if str(setting).isdigit() and int(setting):
         return keras.layers.Dense(int(setting), use_bias=False)
     if np.ndim(setting) != 2 or len(setting) != rows:
-        raise UsageError(
-            f"action_embedding must be a size, or a matrix with {rows} rows: one for each action."
-        )
+        raise UsageError(f"action_embedding must be a size, or a matrix with {rows} rows: one for each action.")
     layer = keras.layers.Dense(np.shape(setting)[1], use_bias=False, trainable=False)
     layer.build((None, rows))
     layer.set_weights([np.asarray(setting)])

@@ -56,9 +56,7 @@ class NetworkFactory:
             for role in ("policy", "critic", "encoder", "sequence_model")
             if (setting := getattr(config, role, None)) not in (None, "gru", "lstm", "snail")
         }
-        if (config.image_size or config.image_model != "nature") and not any(
-            p.is_image for p in observations.parts
-        ):
+        if (config.image_size or config.image_model != "nature") and not any(p.is_image for p in observations.parts):
             raise UsageError(
                 f"image_size and image_model need uint8 images, and the observations are {observations.space}."
             )
@@ -125,8 +123,7 @@ class NetworkFactory:
             self._own["encoder"].call(own, self._seen)
         early = getattr(config, "encoder_sizes", config.hidden_sizes[:before_action])
         early, late = (
-            dense_layers(sizes, config, l2, self._off_policy)
-            for sizes in (early, config.hidden_sizes[before_action:])
+            dense_layers(sizes, config, l2, self._off_policy) for sizes in (early, config.hidden_sizes[before_action:])
         )
         return Torso(Encoder(self.preprocessor.layout, config, own, self._trial), early, self._memory(), late)
 
@@ -142,7 +139,7 @@ class NetworkFactory:
                 cell.set_weights(own.original().get_weights())
             return Recurrent(cell)
         if kind != "snail":
-            return Gated(kind, self.config.sequence_units)
+            return Gated(kind, self.config.sequence_units, min(self.episode_bound or 100, 100))
         if self.episode_bound is None:
             raise UsageError(
                 "SNAIL needs a bound on an episode's length, and this environment has none. Set max_episode_steps."
@@ -153,16 +150,12 @@ class NetworkFactory:
         if limit := getattr(self.config, "output_init", None):
             return kind(size, kernel_initializer=keras.initializers.RandomUniform(-limit, limit))
         if self._off_policy:
-            return kind(
-                size, kernel_initializer=keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
-            )
+            return kind(size, kernel_initializer=keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform"))
         return kind(size, kernel_initializer=orthogonal(gain))
 
     def _rescaler(self) -> keras.Layer:
         return Affine() if self.config.popart else keras.layers.Identity()
 
     def _built(self, network: Any) -> Any:
-        network.output_layer(
-            network.torso.step(self._example, np.zeros((2, network.state_size), np.float32))[0]
-        )
+        network.output_layer(network.torso.step(self._example, np.zeros((2, network.state_size), np.float32))[0])
         return network

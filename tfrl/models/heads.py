@@ -147,9 +147,7 @@ class StochasticHead(Head):
 
     def for_environment(self, action: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return [
-            in_range(part, values)
-            if part.is_discrete
-            else within_box(part, tf.reshape(values, [-1, part.size]))
+            in_range(part, values) if part.is_discrete else within_box(part, tf.reshape(values, [-1, part.size]))
             for part, values in zip(self.layout.parts, action, strict=True)
         ]
 
@@ -162,9 +160,7 @@ class StochasticHead(Head):
                 piece = tf.repeat(piece, 2, -1) * np.tile(np.float32([0, 1]), part.size)
             (logits if part.is_discrete else means).append(piece)
         joined = tf.concat(logits, -1) if logits else None
-        return tf.concat(means, -1) if means else None, joined if mask is None else tf.where(
-            mask, joined, ILLEGAL
-        )
+        return tf.concat(means, -1) if means else None, joined if mask is None else tf.where(mask, joined, ILLEGAL)
 
     def _columns(self) -> list[tuple[Part, slice]]:
         """Where each part lies among the means, or among the logits."""
@@ -193,9 +189,7 @@ class Product:
         self.layout, self.factors = layout, factors
 
     def log_prob(self, actions: Any) -> tf.Tensor:
-        return tf.add_n(
-            [p.log_prob(x) for p, x in zip(self.factors, self.layout.split(actions), strict=True)]
-        )
+        return tf.add_n([p.log_prob(x) for p, x in zip(self.factors, self.layout.split(actions), strict=True)])
 
     def entropy(self) -> tf.Tensor:
         return tf.add_n([factor.entropy() for factor in self.factors])

@@ -1,9 +1,11 @@
 """Memory: a map from features to features that carries a state through an episode."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfrl import ops
@@ -25,14 +27,14 @@ class Memory(keras.layers.Layer):
 
     def look_ahead(
         self, features: tf.Tensor, following: tf.Tensor, starts: tf.Tensor, state: tf.Tensor
-    ) -> tf.Tensor:
-        """At each step, the output for `following` as the next input of the same episode."""
+    ) -> list[tf.Tensor]:
+        """The outputs of `unroll`, and at each step the output for `following` as its episode's next input."""
 
         def step(state: tf.Tensor, now: tf.Tensor, then: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            _, state = self(now, state)
-            return self(then, state)[0], state
+            output, state = self(now, state)
+            return tf.concat([output, self(then, state)[0]], -1), state
 
-        return self._scan(step, [features, following], starts, state)
+        return tf.split(self._scan(step, [features, following], starts, state), 2, -1)
 
     def _scan(
         self, step: Callable[..., Any], inputs: list[tf.Tensor], starts: tf.Tensor, state: tf.Tensor
@@ -49,9 +51,7 @@ class Memory(keras.layers.Layer):
             return time + 1, state, outputs.write(time, output)
 
         start = (0, tf.convert_to_tensor(state), tf.TensorArray(tf.float32, length))
-        outputs = tf.while_loop(lambda time, *_: time < length, advance, start, maximum_iterations=length)[
-            2
-        ].stack()
+        outputs = tf.while_loop(lambda time, *_: time < length, advance, start, maximum_iterations=length)[2].stack()
         return tf.transpose(tf.reshape(outputs, [length, rows, outputs.shape[-1]]), [1, 0, 2])
 
 
@@ -80,16 +80,30 @@ class Recurrent(Memory):
 class Gated(Recurrent):
     """Keras's GRU or LSTM cell, unrolled with the products of its inputs taken out of the loop."""
 
-    def __init__(self, kind: str, units: int) -> None:
-        super().__init__((keras.layers.GRUCell if kind == "gru" else keras.layers.LSTMCell)(units))
+    def __init__(self, kind: str, units: int, horizon: int) -> None:
+        # Units start out remembering for anything from two steps to `horizon` (Tallec and Ollivier, 2018).
+        # With Keras's zero biases they all forget within a few, and long memory takes very long to learn.
+        keep, rest = np.linspace(0, np.log(horizon), units), np.zeros(2 * units)
+        if kind == "gru":
+            bias = np.stack([np.concatenate([keep, rest]), np.zeros(3 * units)])
+        else:
+            bias = np.concatenate([-keep, keep, rest])
+        options = {"bias_initializer": keras.initializers.Constant(bias.tolist())}
+        cell = (
+            keras.layers.GRUCell if kind == "gru" else functools.partial(keras.layers.LSTMCell, unit_forget_bias=False)
+        )
+        super().__init__(cell(units, **options))
         self.kind, self.units = kind, units
 
     def unroll(self, features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         return self._states(features, starts, state)[..., : self.units]
 
-    def look_ahead(self, features: tf.Tensor, following: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-        flat = [tf.reshape(x, [-1, x.shape[-1]]) for x in (following, self._states(features, starts, state))]
-        return tf.reshape(self(*flat)[0], [*starts.shape, self.units])
+    def look_ahead(
+        self, features: tf.Tensor, following: tf.Tensor, starts: tf.Tensor, state: tf.Tensor
+    ) -> list[tf.Tensor]:
+        states = self._states(features, starts, state)
+        ahead, _ = self(*(tf.reshape(x, [-1, x.shape[-1]]) for x in (following, states)))
+        return [states[..., : self.units], tf.reshape(ahead, [*starts.shape, self.units])]
 
     def _states(self, features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         cell, (rows, length) = self.cell, starts.shape

@@ -42,19 +42,30 @@ class Torso(keras.layers.Layer):
         if actions is not None:
             features = tf.concat([features, actions], -1)
         if self.memory is not None:
-            features, state = self.memory(features, state)
+            remembered, state = self.memory(features, state)
+            features = self._joined(remembered, features)
         return through(self.late, features), state
 
-    def unroll(self, inputs: Any, starts: tf.Tensor, state: tf.Tensor, following: Any = None) -> tf.Tensor:
-        """Features [environment, time, n] of `inputs`, or of the inputs `following` each of them."""
-        if self.memory is None:
-            return over_time(lambda x: self.step(x)[0], inputs if following is None else following)
+    def unroll(self, inputs: Any, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        """Features [environment, time, n]."""
         features = over_time(self._encode, inputs)
-        if following is None:
-            features = self.memory.unroll(features, starts, state)
-        else:
-            features = self.memory.look_ahead(features, over_time(self._encode, following), starts, state)
-        return over_time(lambda x: through(self.late, x), features)
+        return self._finish(None if self.memory is None else self.memory.unroll(features, starts, state), features)
+
+    def unroll_ahead(self, inputs: Any, following: Any, starts: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
+        """The features of `inputs`, and of the inputs `following` each of them in its episode."""
+        features = [over_time(self._encode, each) for each in (inputs, following)]
+        remembered = (
+            [None, None] if self.memory is None else self.memory.look_ahead(features[0], features[1], starts, state)
+        )
+        return list(map(self._finish, remembered, features))
+
+    def _finish(self, remembered: Any, features: tf.Tensor) -> tf.Tensor:
+        joined = features if remembered is None else self._joined(remembered, features)
+        return over_time(lambda values: through(self.late, values), joined)
+
+    def _joined(self, remembered: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
+        """What early layers found also goes past the memory, which then need not carry the present."""
+        return tf.concat([remembered, features], -1) if self.early else remembered
 
     def _encode(self, inputs: Any, training: bool = False) -> tf.Tensor:
         return through(self.early, flatten(self.encoder(inputs, training=training)))
@@ -84,12 +95,14 @@ class Network(keras.Model):
         features, state = self.torso.step(self.preprocessor.prepare(observations), state, training=training)
         return self.output_layer(features), state
 
-    def features(
-        self, observations: Any, starts: tf.Tensor, state: tf.Tensor, following: Any = None
-    ) -> tf.Tensor:
+    def features(self, observations: Any, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         """What the output layer takes, for [environment, time] observations."""
-        following = None if following is None else self.preprocessor.prepare(following)
-        return self.torso.unroll(self.preprocessor.prepare(observations), starts, state, following)
+        return self.torso.unroll(self.preprocessor.prepare(observations), starts, state)
+
+    def features_ahead(self, observations: Any, following: Any, starts: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
+        """Those features, and the features of the observation that follows each."""
+        prepare = self.preprocessor.prepare
+        return self.torso.unroll_ahead(prepare(observations), prepare(following), starts, state)
 
 
 class Policy(Network):
@@ -98,9 +111,7 @@ class Policy(Network):
     Its `head` turns those into actions, and its `preprocessor` holds the observation statistics.
     """
 
-    def __init__(
-        self, preprocessor: Preprocessor, torso: Torso, output_layer: keras.Layer, head: Head
-    ) -> None:
+    def __init__(self, preprocessor: Preprocessor, torso: Torso, output_layer: keras.Layer, head: Head) -> None:
         super().__init__(preprocessor, torso, output_layer)
         self.head = head
 
@@ -108,9 +119,7 @@ class Policy(Network):
 class QFunction(Network):
     """Maps raw observations and unit actions to Q, on PopArt's normalised scale."""
 
-    def __init__(
-        self, preprocessor: Preprocessor, torso: Torso, output_layer: keras.Layer, own: bool
-    ) -> None:
+    def __init__(self, preprocessor: Preprocessor, torso: Torso, output_layer: keras.Layer, own: bool) -> None:
         super().__init__(preprocessor, torso, output_layer)
         self.own = own
 

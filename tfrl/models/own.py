@@ -1,5 +1,6 @@
 """Users' own Keras models: copying them, and refusing what would train wrongly."""
 
+import inspect
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -47,9 +48,7 @@ class Own:
 
     def call(self, model: keras.Layer, inputs: Any) -> tf.Tensor:
         """Run `model` once, which builds it, and check that it takes these inputs."""
-        expected = (
-            getattr(model, "inputs", None) if isinstance(model, keras.Sequential | keras.Function) else None
-        )
+        expected = getattr(model, "inputs", None) if isinstance(model, keras.Sequential | keras.Function) else None
         given = [tuple(x.shape[1:]) for x in tf.nest.flatten(inputs)]
         if expected and sorted(tuple(x.shape[1:]) for x in expected if None not in x.shape[1:]) not in (
             [],
@@ -87,13 +86,9 @@ class Own:
         for layer in layers_of(model):
             name = f"Your {self.role}'s {type(layer).__name__} layer {layer.name!r}"
             if getattr(layer, "stateful", False):
-                raise UsageError(
-                    f"{name} is stateful, which mixes up episodes. Pass its cell as sequence_model."
-                )
+                raise UsageError(f"{name} is stateful, which mixes up episodes. Pass its cell as sequence_model.")
             if layer.activity_regularizer is not None:
-                raise UsageError(
-                    f"{name} has an activity_regularizer, which tfrl does not add. Put it in a loss hook."
-                )
+                raise UsageError(f"{name} has an activity_regularizer, which tfrl does not add. Put it in a loss hook.")
         return model
 
     def _cloned(self, layer: keras.Layer) -> keras.Layer:
@@ -102,7 +97,13 @@ class Own:
         if isinstance(layer, keras.Sequential | keras.Function):
             return keras.models.clone_model(layer, clone_function=self._cloned_step)
         try:
-            clone = type(layer).from_config(layer.get_config())
+            # Keras adds these keys to a config, though a subclass's constructor may not take them.
+            parameters = inspect.signature(type(layer).__init__).parameters
+            takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+            unwanted = set() if takes_any else {"name", "dtype", "trainable"} - parameters.keys()
+            clone = type(layer).from_config(
+                {key: value for key, value in layer.get_config().items() if key not in unwanted}
+            )
         except (NotImplementedError, TypeError, ValueError) as error:
             raise UsageError(
                 f"tfrl needs copies of your {self.role}, and Keras cannot copy {type(layer).__name__}. Pass a "
@@ -120,9 +121,7 @@ class MovingStatistics:
     def __init__(self, models: list[keras.Layer]) -> None:
         self._networks = [model for model in models if hasattr(model, "torso") and _batch_norms(model)]
         layers = {id(layer): layer for model in models for layer in _batch_norms(model)}
-        self._weights = [
-            weight for layer in layers.values() for weight in (layer.moving_mean, layer.moving_variance)
-        ]
+        self._weights = [weight for layer in layers.values() for weight in (layer.moving_mean, layer.moving_variance)]
 
     def observe(self, batch: Any) -> None:
         """Move them by a rollout's valid steps. On-policy losses leave them frozen, as they were for acting."""

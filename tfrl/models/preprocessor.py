@@ -38,9 +38,7 @@ class Normalizer(keras.layers.Layer):
             mean = total[:-1] / total[-1]
         # Sums about the running mean lose nothing to a large offset.
         offsets = samples - mean
-        sums = communicator.sum(
-            np.stack([np.full_like(mean, len(samples)), offsets.sum(0), (offsets**2).sum(0)])
-        )
+        sums = communicator.sum(np.stack([np.full_like(mean, len(samples)), offsets.sum(0), (offsets**2).sum(0)]))
         merged = count + sums[0]
         shift = sums[1] / merged
         mean, variance = mean + shift, np.maximum((count * variance + sums[2]) / merged - shift**2, 0)
@@ -62,17 +60,13 @@ class Preprocessor(keras.layers.Layer):
 
     def prepare(self, observations: Any) -> Any:
         """Raw observations with any leading axes, nested as the space is, ready for a network."""
-        values = dict(
-            zip(self.layout.parts, map(tf.convert_to_tensor, self.layout.split(observations)), strict=True)
-        )
+        values = dict(zip(self.layout.parts, map(tf.convert_to_tensor, self.layout.split(observations)), strict=True))
         first = self.layout.parts[0]
         leading = values[first].shape[: values[first].shape.rank - len(first.shape)]
         leading = [-1 if size is None else size for size in leading]
         ready = {part: _encode(part, value, leading) for part, value in values.items()}
         if self.normalizer is not None:
-            vectors = tf.concat(
-                [tf.reshape(ready[part], [*leading, part.size]) for part in self._normalized], -1
-            )
+            vectors = tf.concat([tf.reshape(ready[part], [*leading, part.size]) for part in self._normalized], -1)
             pieces = tf.split(self.normalizer.call(vectors), [part.size for part in self._normalized], -1)
             for part, piece in zip(self._normalized, pieces, strict=True):
                 ready[part] = tf.reshape(piece, [*leading, *(part.shape or [1])])
@@ -89,9 +83,7 @@ class Preprocessor(keras.layers.Layer):
     def observe(self, observations: Any, mask: np.ndarray, communicator: Communicator) -> None:
         """Move the statistics by the valid steps of all ranks."""
         if self.normalizer is not None:
-            columns = [
-                np.asarray(part.pick(observations))[mask].reshape(-1, part.size) for part in self._normalized
-            ]
+            columns = [np.asarray(part.pick(observations))[mask].reshape(-1, part.size) for part in self._normalized]
             self.normalizer.update(np.concatenate(columns, -1, dtype=np.float32), communicator)
 
     def typical(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:

@@ -57,9 +57,7 @@ class Snail(Memory):
         visible = (episodes == tf.transpose(episodes, [0, 2, 1])) & np.tri(length, dtype=bool)
         return tf.concat([stream, self._attend(*tf.split(self.attention(stream), 3, -1), visible)], -1)
 
-    def _attend(
-        self, queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, visible: tf.Tensor
-    ) -> tf.Tensor:
+    def _attend(self, queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, visible: tf.Tensor) -> tf.Tensor:
         scores = tf.matmul(queries, keys, transpose_b=True) / math.sqrt(self.filters)
         return tf.matmul(tf.nn.softmax(tf.where(visible, scores, -1e9)), values)
 

@@ -1,7 +1,7 @@
 """The heads of off-policy algorithms, whose stored actions are flat and on one scale."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ from tfrl.config.errors import UsageError
 from tfrl.envs.skills import is_skill_space
 from tfrl.envs.spaces import Layout, float32_bounds, is_bounded
 from tfrl.models.heads import ILLEGAL, Head, in_range, within_box
+
+#: Maps stored actions to values [batch, 1].
+Critic = Callable[[tf.Tensor], tf.Tensor]
 
 
 class UnitHead(Head):
@@ -84,8 +87,11 @@ class BoxHead(UnitHead):
         """Stored actions moved by `noise` of the same shape."""
         return self.finish(actions + noise)
 
-    def differentiable(self, outputs: tf.Tensor, batch: Any) -> tf.Tensor:
-        """The action through which a critic's gradient reaches the policy."""
+    def judged(self, outputs: tf.Tensor, critic: Critic, batch: Any) -> tf.Tensor:
+        """What `critic` makes of the action for `outputs`, with a gradient that reaches the policy."""
+        return critic(self._differentiable(outputs))
+
+    def _differentiable(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.tanh(outputs) if self.squash else _inverting_gradients(outputs)
 
     def for_environment(self, action: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -93,9 +99,7 @@ class BoxHead(UnitHead):
         return list(map(within_box, self.boxes, pieces))
 
     def from_environment(self, action: Sequence[tf.Tensor]) -> tf.Tensor:
-        pieces = [
-            tf.reshape(values, [-1, part.size]) for part, values in zip(self.boxes, action, strict=True)
-        ]
+        pieces = [tf.reshape(values, [-1, part.size]) for part, values in zip(self.boxes, action, strict=True)]
         flat = tf.concat([tf.cast(piece, tf.float32) for piece in pieces], -1)
         return (flat - self.centre) / np.where(self.radius > 0, self.radius, np.float32(1))
 
@@ -137,15 +141,22 @@ class SkillHead(BoxHead):
     def perturb(self, actions: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         return self._masked(actions[:, : self.skills], super().finish((actions + noise)[:, self.skills :]))
 
-    def differentiable(self, outputs: tf.Tensor, batch: Any) -> tf.Tensor:
-        """Straight-through Gumbel-softmax: one-hot going forward, with the softmax's gradient."""
+    def judged(self, outputs: tf.Tensor, critic: Critic, batch: Any) -> tf.Tensor:
+        """Straight-through Gumbel-softmax: the chosen skill's value, with the softmax's gradient.
+
+        A selector's gradient comes from its own skill's value. The critic's slope in the selector
+        would not do: it is trained only at one-hot corners, and its slope there means nothing.
+        """
         first, last = self.temperatures
         scores = outputs[:, : self.skills] + batch.random.gumbel([outputs.shape[0], self.skills])
         if batch.action_masks is not None:
             scores = tf.where(batch.action_masks, scores, ILLEGAL)
         soft = tf.nn.softmax(scores / (first + (last - first) * batch.progress))
         chosen = self._one_hot(scores) + (soft - tf.stop_gradient(soft))
-        return self._masked(chosen, super().differentiable(outputs[:, self.skills :], batch))
+        parameters = self._differentiable(outputs[:, self.skills :])
+        corners = [tf.one_hot([skill] * outputs.shape[0], self.skills) for skill in range(self.skills)]
+        values = tf.concat([critic(self._masked(corner, parameters)) for corner in corners], -1)
+        return tf.reduce_sum(chosen * values, -1, keepdims=True)
 
     def for_environment(self, action: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         skill = in_range(self.layout.parts[0], tf.argmax(action[0][:, : self.skills], -1, tf.int32))
@@ -159,7 +170,7 @@ class SkillHead(BoxHead):
         return tf.one_hot(tf.argmax(scores, -1, tf.int32), self.skills)
 
     def _masked(self, chosen: tf.Tensor, parameters: tf.Tensor) -> tf.Tensor:
-        return tf.concat([chosen, parameters * tf.matmul(tf.stop_gradient(chosen), self.owners)], -1)
+        return tf.concat([chosen, parameters * tf.matmul(chosen, self.owners)], -1)
 
 
 def deterministic_head(layout: Layout, config: Any) -> BoxHead:
@@ -168,9 +179,7 @@ def deterministic_head(layout: Layout, config: Any) -> BoxHead:
         return SkillHead(layout, config)
     head = BoxHead(layout, config)
     if getattr(config, "skill_temperature", 1) != 1 or getattr(config, "final_skill_temperature", None):
-        raise UsageError(
-            f"The skill temperatures would be ignored: {layout.space} has no skills. Remove them."
-        )
+        raise UsageError(f"The skill temperatures would be ignored: {layout.space} has no skills. Remove them.")
     return head
 
 

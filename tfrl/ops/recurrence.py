@@ -25,7 +25,9 @@ def recurrence(gates: Gates, inputs: tf.Tensor, keeps: tf.Tensor, start: tf.Tens
             return index + 1, carried, [array.write(time, x) for array, x in zip(arrays, kept, strict=True)]
 
         arrays = [tf.TensorArray(tf.float32, length) for _ in range(count)]
-        _, carried, arrays = tf.while_loop(lambda i, *_: i < length, body, (0, carried, arrays), maximum_iterations=length)
+        _, carried, arrays = tf.while_loop(
+            lambda i, *_: i < length, body, (0, carried, arrays), maximum_iterations=length
+        )
         return [carried, *(array.stack() for array in arrays)]
 
     def readers(*sequences: tf.Tensor) -> list[Callable[[tf.Tensor], tf.Tensor]]:
@@ -46,7 +48,10 @@ def recurrence(gates: Gates, inputs: tf.Tensor, keeps: tf.Tensor, start: tf.Tens
         def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
             before = tf.concat([start[None], states[:-1]], 0) * keeps
             hidden = tf.reshape(before[..., :units], [-1, units])
-            products, transposed = tf.reshape(hidden @ kernel, [length, -1, kernel.shape[1]]), tf.transpose(kernel)
+            products, transposed = (
+                tf.reshape(hidden @ kernel, [length, -1, kernel.shape[1]]),
+                tf.transpose(kernel),
+            )
             *arguments_at, upstream_at, keep_at = readers(inputs, products, before, upstream, keeps)
 
             def backward(time: tf.Tensor, later: tf.Tensor) -> tuple[tf.Tensor, ...]:

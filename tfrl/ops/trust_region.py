@@ -13,7 +13,10 @@ def _dot(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
 
 
 def fisher_product(
-    parameters: Callable[[], tf.Tensor], kl: Callable[[tf.Tensor], tf.Tensor], variables: Sequence[Any], vector: tf.Tensor
+    parameters: Callable[[], tf.Tensor],
+    kl: Callable[[tf.Tensor], tf.Tensor],
+    variables: Sequence[Any],
+    vector: tf.Tensor,
 ) -> tf.Tensor:
     """The Hessian of `kl(parameters())` in `variables`, times `vector`, at the point where the KL is 0.
 
@@ -69,9 +72,7 @@ def full_step(direction: tf.Tensor, curvature: tf.Tensor, max_kl: float) -> tf.T
     return tf.where(curvature > 0, tf.sqrt(2 * max_kl / curvature), 0.0) * direction
 
 
-def line_search(
-    acceptable: Callable[[tf.Tensor], tf.Tensor], shrink: float, tries: int
-) -> tuple[tf.Tensor, tf.Tensor]:
+def line_search(acceptable: Callable[[tf.Tensor], tf.Tensor], shrink: float, tries: int) -> tuple[tf.Tensor, tf.Tensor]:
     """The first fraction shrinkʲ, for j below `tries`, that is acceptable, and j. If none is: 0 and `tries`."""
 
     def attempt(failures: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -51,7 +51,9 @@ def read_run(folder: Path) -> Run:
         if header and "steps" not in header:
             raise ValueError("it has no steps column")
     except ValueError as error:
-        raise UsageError(f"{log} is not as tfrl writes it: a header, then rows of numbers between commas ({error}).") from None
+        raise UsageError(
+            f"{log} is not as tfrl writes it: a header, then rows of numbers between commas ({error})."
+        ) from None
     return Run(str(folder), {"algo": record["algo"]} | settings_in(record), dict(zip(header, table.T, strict=True)))
 
 

@@ -58,16 +58,12 @@ class TensorBoardLog(Callback):
         events = tf.compat.v1
         self._write(events.Event(wall_time=self._began, file_version="brain.Event:2"))
         # This makes a TensorBoard that is already running drop what it read from the old file.
-        self._write(
-            events.Event(wall_time=self._began, session_log=events.SessionLog(status=events.SessionLog.START))
-        )
+        self._write(events.Event(wall_time=self._began, session_log=events.SessionLog(status=events.SessionLog.START)))
         for row in trainer.history.rows():
             self.on_iteration_end(trainer, row)
 
     def on_iteration_end(self, trainer: Any, metrics: Row) -> None:
-        event = tf.compat.v1.Event(
-            wall_time=self._began + metrics["time/elapsed"], step=int(metrics["steps"])
-        )
+        event = tf.compat.v1.Event(wall_time=self._began + metrics["time/elapsed"], step=int(metrics["steps"]))
         for name, value in metrics.items():
             if name != "steps" and not math.isnan(value):
                 event.summary.value.add(tag=name, simple_value=value)

@@ -43,9 +43,7 @@ class Logbook:
         self._tally.outcomes += outcomes
         for key in self._info_keys:
             if values := [np.mean(info[key]) for row in infos for info in row if key in info]:
-                self._tally.infos = merged(
-                    [self._tally.infos, {f"info/{key}": (float(np.sum(values)), len(values))}]
-                )
+                self._tally.infos = merged([self._tally.infos, {f"info/{key}": (float(np.sum(values)), len(values))}])
 
     def close_row(self, steps: int, evaluation: list[Outcome] | None) -> Row:
         """Add a row that covers all ranks, and start on the next."""
@@ -59,9 +57,7 @@ class Logbook:
             "eval": summarize(evaluation) if evaluation else {},
             "train": figures(tally.metrics),
         }
-        row = {
-            f"{group}/{name}": float(x) for group, members in groups.items() for name, x in members.items()
-        }
+        row = {f"{group}/{name}": float(x) for group, members in groups.items() for name, x in members.items()}
         row = self._communicator.broadcast({"steps": steps} | row | figures(tally.infos))
         self.history.append(row)
         self._tally, self.recorder.totals, self.seconds = Tally(), {}, dict.fromkeys(self.seconds, 0.0)
@@ -69,9 +65,7 @@ class Logbook:
 
     def state(self) -> dict[str, Any]:
         """On rank 0, the history and all ranks' share of the next row."""
-        return {"history": {name: np.array(column) for name, column in self.history.items()}} | vars(
-            self._combined()
-        )
+        return {"history": {name: np.array(column) for name, column in self.history.items()}} | vars(self._combined())
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.history.clear()

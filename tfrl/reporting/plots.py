@@ -23,7 +23,12 @@ from tfrl.storage.files import make_folder
 _X_AXES = {"steps": ("steps", "Environment steps"), "time": ("time/elapsed", "Seconds")}
 _LABELS = {"episode/mean_return": "Mean return in training", "eval/mean_return": "Mean return in evaluation"}
 #: Names and settings are shown as they are, even with dollar signs in them.
-_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+_STYLE: Any = {
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
 
 
 class Plot(Figure):
@@ -69,7 +74,9 @@ def plot_runs(
         label = textwrap.fill(label + f" ({len(members)} seeds)" * (len(members) > 1), 70)
         lines += axes.plot(grid, np.nanmean(values, 0), label=label, marker="o" * (len(grid) == 1))
         if len(members) > 1:
-            axes.fill_between(grid, np.nanmin(values, 0), np.nanmax(values, 0), color=lines[-1].get_color(), alpha=0.2, lw=0)
+            axes.fill_between(
+                grid, np.nanmin(values, 0), np.nanmax(values, 0), color=lines[-1].get_color(), alpha=0.2, lw=0
+            )
     axes.legend(lines, [line.get_label() for line in lines], fontsize="small")
     if out is not None:
         _save(figure, Path(out).expanduser())

@@ -48,9 +48,7 @@ class Progress(Callback):
         if self._verbose > 1:
             print("\n".join(f"{name:<36}{value:.6g}" for name, value in metrics.items()) + "\n", flush=True)
         if self._bar is not None:
-            self._bar.update(
-                self._task, completed=trainer.steps, description=f"{trainer.steps:,} steps  {figures}"
-            )
+            self._bar.update(self._task, completed=trainer.steps, description=f"{trainer.steps:,} steps  {figures}")
         elif (
             "eval/mean_return" in metrics
             or trainer.steps >= self._budget

@@ -10,16 +10,13 @@ from tfrl.config.fields import settings_of
 def facts(trainer: Any) -> dict[str, str]:
     config, history = trainer.config, trainer.history
     known = settings_of(type(config))
-    changed = {
-        name: value for name, value in record(config).items() if value != recorded(known[name].default)
-    }
+    changed = {name: value for name, value in record(config).items() if value != recorded(known[name].default)}
     shown = {
         "steps": f"{trainer.steps:,} of {config.total_steps:,}",
         "observations": _brief(trainer.observation_space),
         "actions": _brief(trainer.action_space),
         "policy": f"{sum(weight.numpy().size for weight in trainer.policy.trainable_weights):,} weights",
-        "settings": ", ".join(f"{name}={value}" for name, value in changed.items() if name != "env")
-        or "defaults",
+        "settings": ", ".join(f"{name}={value}" for name, value in changed.items() if name != "env") or "defaults",
     }
     for label, column in (
         ("training return", "episode/mean_return"),

@@ -55,9 +55,7 @@ def _rendering_env(config: Config) -> Any:
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         raise UsageError("This environment cannot be recorded: its render_modes lack rgb_array.")
     if hasattr(config.env, "step") and not isinstance(config.env, type):
-        raise UsageError(
-            "To record an environment that is already made, make it with render_mode='rgb_array'."
-        )
+        raise UsageError("To record an environment that is already made, make it with render_mode='rgb_array'.")
     env.close()
     return make_env(config, render_mode="rgb_array")
 

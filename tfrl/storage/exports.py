@@ -28,13 +28,9 @@ def export(inference: Inference, models: list[keras.Layer], folder: Path, format
     if format not in ("savedmodel", "litert"):
         raise UsageError(f"format must be savedmodel or litert, not {format!r}.")
     if folder.exists() and (folder.is_file() or {path.name for path in folder.iterdir()} - _OWN_FILES):
-        raise UsageError(
-            f"{folder} holds something other than an export, which would be lost. Choose a new folder."
-        )
+        raise UsageError(f"{folder} holds something other than an export, which would be lost. Choose a new folder.")
     if folder.exists() and any(folder.iterdir()) and (folder / LITERT_FILE).exists() != (format == "litert"):
-        raise UsageError(
-            f"{folder} holds an export in the other format, which would be lost. Choose a new folder."
-        )
+        raise UsageError(f"{folder} holds an export in the other format, which would be lost. Choose a new folder.")
     weights = float_weights(models)
     with replacing_folder(folder) as partial, litert_muted():
         run = (_write_litert if format == "litert" else _write_saved_model)(inference, weights, partial)
@@ -59,14 +55,10 @@ def _trace(signature: Signature, weights: list[keras.Variable], values: list[Any
 def _write_saved_model(inference: Inference, weights: list[keras.Variable], folder: Path) -> Runner:
     # Plain variables with distinct names, which session-style loaders such as TensorFlow Serving need.
     module = tf.Module()
-    module.weights = [
-        tf.Variable(w.value, trainable=False, name=f"weight_{i}") for i, w in enumerate(weights)
-    ]
+    module.weights = [tf.Variable(w.value, trainable=False, name=f"weight_{i}") for i, w in enumerate(weights)]
     functions = {name: _trace(each, weights, module.weights) for name, each in inference.signatures.items()}
     module.captured = list({id(v): v for function in functions.values() for v in function.variables}.values())
-    tf.saved_model.save(
-        module, str(folder), functions, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    )
+    tf.saved_model.save(module, str(folder), functions, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
     loaded = tf.saved_model.load(str(folder))
     return lambda name, inputs: loaded.signatures[name](**{key: tf.constant(x) for key, x in inputs.items()})
 
@@ -81,9 +73,7 @@ def _write_litert(inference: Inference, weights: list[keras.Variable], folder: P
     _write_saved_model(inference, weights, folder / "source")
     names = [name for name in inference.signatures if name != "sample"]
     try:
-        model = tf.lite.TFLiteConverter.from_saved_model(
-            str(folder / "source"), signature_keys=names
-        ).convert()
+        model = tf.lite.TFLiteConverter.from_saved_model(str(folder / "source"), signature_keys=names).convert()
     except ConverterError as error:
         cause = next((line for line in str(error).splitlines() if "error:" in line), str(error))[-200:]
         raise UsageError(f"LiteRT cannot run this policy ({cause}). Export a SavedModel instead.") from None
@@ -103,9 +93,7 @@ def _check(inference: Inference, run: Runner) -> None:
         for key, live in signature.function({key: tf.constant(x) for key, x in given.items()}).items():
             tolerance = 1e-4 * max(1.0, float(np.abs(live).max())) * live.dtype.is_floating
             if live.shape != exported[key].shape or not np.allclose(exported[key], live, 0, tolerance):
-                raise RuntimeError(
-                    f"The export's {key} differs from the live policy's, so it was not written."
-                )
+                raise RuntimeError(f"The export's {key} differs from the live policy's, so it was not written.")
 
 
 def _probe(inference: Inference, rows: int = 5) -> Arrays:
@@ -118,11 +106,7 @@ def _probe(inference: Inference, rows: int = 5) -> Arrays:
         elif part.name in typical:
             values = typical[part.name]
         else:
-            noise = (
-                rng.uniform(0, 255, (rows, part.size))
-                if part.is_image
-                else rng.normal(size=(rows, part.size))
-            )
+            noise = rng.uniform(0, 255, (rows, part.size)) if part.is_image else rng.normal(size=(rows, part.size))
             values = np.clip(noise, *float32_bounds(part.space))
         inputs[part.name] = values.reshape(rows, *part.shape).astype(part.dtype)
     inputs["action_mask"] = rng.random((rows, agent.actions.mask_size)) < 0.7

@@ -12,9 +12,7 @@ from tfrl.storage.files import make_folder, replacing
 
 def save_rollout(run: Path, steps: int, agent: Agent, batch: Rollout, communicator: Communicator) -> None:
     """Write all ranks' rollout as `episodes/step-N.npz`, with an `[environment, time, ...]` array for each name."""
-    arrays = {
-        name: getattr(batch, name) for name in ("rewards", "terminated", "truncated", "mask", "episode_steps")
-    }
+    arrays = {name: getattr(batch, name) for name in ("rewards", "terminated", "truncated", "mask", "episode_steps")}
     arrays |= {part.name: part.pick(batch.actions) for part in agent.actions.parts}
     for part in agent.observations.parts:
         arrays |= {
@@ -24,6 +22,4 @@ def save_rollout(run: Path, steps: int, agent: Agent, batch: Rollout, communicat
     if shares := communicator.gather(arrays):
         make_folder(run / "episodes")
         with replacing(run / "episodes" / f"step-{steps:012d}.npz") as file:
-            np.savez_compressed(
-                file, **{name: np.concatenate([share[name] for share in shares]) for name in arrays}
-            )
+            np.savez_compressed(file, **{name: np.concatenate([share[name] for share in shares]) for name in arrays})

@@ -4,7 +4,7 @@ import contextlib
 import importlib.metadata
 import json
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +37,11 @@ class RunFolder:
         self.config_path = self.path / "config.json"
         self.checkpoint_folder = self.path / "checkpoints"
         self.best = self.checkpoint_folder / "best.npz"
+        #: The newest checkpoint that this object's trainer has read or written, if any.
+        self._known: list[Path] = []
 
     def holds_run(self) -> bool:
-        return any(
-            (self.path / name).exists() for name in ("config.json", "progress.csv", "checkpoints", "policy")
-        )
+        return any((self.path / name).exists() for name in ("config.json", "progress.csv", "checkpoints", "policy"))
 
     def reserve(self) -> bool:
         """Make the folder, and say whether it is new. Commands that start together then differ in theirs."""
@@ -54,13 +54,9 @@ class RunFolder:
     def read_config(self) -> dict[str, Any]:
         if not self.config_path.is_file():
             cause = (
-                "has no config.json, so it holds no run and no checkpoint"
-                if self.path.exists()
-                else "does not exist"
+                "has no config.json, so it holds no run and no checkpoint" if self.path.exists() else "does not exist"
             )
-            raise UsageError(
-                f"{self.name} {cause}. Give the folder of a run, or one that trainer.save wrote."
-            )
+            raise UsageError(f"{self.name} {cause}. Give the folder of a run, or one that trainer.save wrote.")
         try:
             record = json.loads(self.config_path.read_bytes())
             version, _ = int(record["format_version"]), record["algo"]
@@ -97,13 +93,32 @@ class RunFolder:
                 f"{self.name} is in use by a run that is training. Wait for it, or use another folder."
             ) from None
         except OSError as error:
-            raise UsageError(
-                f"Cannot write to {self.name}: {error.strerror}. Choose another folder."
-            ) from None
+            raise UsageError(f"Cannot write to {self.name}: {error.strerror}. Choose another folder.") from None
         try:
             yield
         finally:
             lock.release()
+
+    def claim(self, resuming: bool, write_config: Callable[["RunFolder"], None]) -> bool:
+        """Make this a new trainer's folder, and say whether it has a checkpoint to restore."""
+        with self.locked():
+            if not resuming:
+                self.check_empty()
+            if not self.config_path.exists():
+                write_config(self)
+            self._known = self.checkpoints()[-1:]
+        return bool(self._known)
+
+    @contextlib.contextmanager
+    def training(self) -> Iterator[None]:
+        """Hold the lock for the trainer that claimed the folder, unless another has gone on with the run."""
+        with self.locked():
+            if self.checkpoints()[-1:] != self._known:
+                raise UsageError(f"Another trainer has continued {self.name} since. Load it again.")
+            try:
+                yield
+            finally:
+                self._known = self.checkpoints()[-1:]
 
     def check_free(self, resuming: bool) -> None:
         """Refuse a folder that is in use or, unless `resuming`, holds a run."""
@@ -161,8 +176,7 @@ class RunFolder:
                 notice(f"{' '.join(damage)} Using the earlier {path.name} instead.")
             return sections
         raise UsageError(
-            " ".join(damage)
-            or f"{self.name} has no checkpoint yet. To start it again, use --resume-if-exists."
+            " ".join(damage) or f"{self.name} has no checkpoint yet. To start it again, use --resume-if-exists."
         )
 
 

@@ -19,11 +19,7 @@ EVERYTHING = (*POLICY, "training", "replay")
 def algorithm_name(trainer_class: type) -> Any:
     """What `--algo` takes for this class, or a marker if it cannot be imported."""
     name = trainer_class.__name__.lower()
-    return (
-        name
-        if name in ALGORITHMS and trainer_class.__module__.startswith("tfrl.")
-        else name_of(trainer_class)
-    )
+    return name if name in ALGORITHMS and trainer_class.__module__.startswith("tfrl.") else name_of(trainer_class)
 
 
 def capture_policy(trainer: Any) -> Sections:
@@ -71,9 +67,7 @@ def restore(trainer: Any, read: Callable[[Iterable[str]], Sections], place: obje
             environments, attributes = training.pop("environments"), training.pop("attributes")
             for rank, rings in enumerate(trainer._share_replay(sections.pop("replay"))):
                 mine = communicator.share(trainer.config.num_envs, rank)
-                shares.append(
-                    (environments[mine.start : mine.stop], rings, attributes[rank % len(attributes)])
-                )
+                shares.append((environments[mine.start : mine.stop], rings, attributes[rank % len(attributes)]))
         return sections
 
     sections = communicator.on_root(read_and_share_out)
@@ -82,9 +76,7 @@ def restore(trainer: Any, read: Callable[[Iterable[str]], Sections], place: obje
     trainer._load_objects_state(sections["model"]["objects"])
     trainer.steps, trainer.iterations = manifest["steps"], manifest["iterations"]
     adopted = {"seed"} if "total_steps" in trainer._given else {"seed", "total_steps"}
-    trainer._config = dataclasses.replace(
-        trainer.config, **{name: manifest["settings"][name] for name in adopted}
-    )
+    trainer._config = dataclasses.replace(trainer.config, **{name: manifest["settings"][name] for name in adopted})
     if training:
         environments, rings, attributes = communicator.scatter(shares)
         trainer._load_environment_states(environments)
@@ -97,9 +89,7 @@ def restore(trainer: Any, read: Callable[[Iterable[str]], Sections], place: obje
 def _check_fit(trainer: Any, manifest: dict[str, Any], place: object) -> None:
     for role, ours in _spaces(trainer).items():
         if (theirs := manifest["spaces"][role]) != ours:
-            raise UsageError(
-                f"{place} is from other spaces: its {role} are {theirs}, and this trainer's are {ours}."
-            )
+            raise UsageError(f"{place} is from other spaces: its {role} are {theirs}, and this trainer's are {ours}.")
     if manifest["class"] not in [ancestor.__name__ for ancestor in type(trainer).__mro__]:
         raise UsageError(f"{place} was trained by {manifest['class']}, and this is {type(trainer).__name__}.")
     settings = record(trainer.config)

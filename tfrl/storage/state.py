@@ -54,18 +54,12 @@ class State:
         for name, known in self.optimizers().items():
             if known is optimizer:
                 return name.replace("/", "_")
-        raise UsageError(
-            "minimize got an optimizer that no checkpoint would hold. Make it an attribute in build()."
-        )
+        raise UsageError("minimize got an optimizer that no checkpoint would hold. Make it an attribute in build().")
 
     def name_if_trainable(self, variable: tf.Variable) -> str | None:
         for name, known in self.variables().items():
             if raw(known) is variable:
-                return (
-                    f"self.{name.split('/')[0]} ({variable.name.removesuffix(':0')})"
-                    if known.trainable
-                    else None
-                )
+                return f"self.{name.split('/')[0]} ({variable.name.removesuffix(':0')})" if known.trainable else None
         return variable.name
 
     def optimized(self) -> set[int]:
@@ -111,9 +105,7 @@ class State:
         variables, optimizers = self.variables(), self.optimizers()
 
         def refuse(cause: str) -> UsageError:
-            return UsageError(
-                f"{place} is from other networks: {cause}. Construct the trainer as it was then."
-            )
+            return UsageError(f"{place} is from other networks: {cause}. Construct the trainer as it was then.")
 
         for name in sorted(weights.keys() ^ variables.keys()) + sorted(
             slots.keys() ^ optimizers.keys() if slots else ()
@@ -181,11 +173,7 @@ def _encoded(value: Any) -> Any:
     items = [_encoded(item) for item in (value.items() if isinstance(value, dict) else value)]
     if any(item is _NOT_PLAIN for item in items):
         return _NOT_PLAIN
-    return (
-        ["deque", [items, value.maxlen]]
-        if isinstance(value, collections.deque)
-        else [type(value).__name__, items]
-    )
+    return ["deque", [items, value.maxlen]] if isinstance(value, collections.deque) else [type(value).__name__, items]
 
 
 def _decoded(data: Any) -> Any:

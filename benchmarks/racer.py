@@ -1,0 +1,57 @@
+"""Train one library until its last 20 training episodes average a return. The peers' Python runs this too.
+
+    python benchmarks/racer.py TASK tfrl|sb3|sbx SEED
+
+It prints the steps taken, or null if the budget ran out.
+"""
+
+import collections
+import json
+import os
+import sys
+
+import gymnasium
+
+#: Each task's algorithm, environment, return and budget. Both libraries use their own defaults for it.
+TASKS = {
+    "cartpole": ("PPO", "CartPole-v1", 475, 300_000),
+    "pendulum": ("SAC", "Pendulum-v1", -200, 30_000),
+    "hopper": ("PPO", "Hopper-v5", 2000, 1_000_000),
+}
+
+
+class FinishLine(gymnasium.Wrapper):
+    """Watches all copies of the environment alike for every library, and ends the process."""
+
+    returns, steps, total = collections.deque(maxlen=20), 0, 0.0
+
+    def step(self, action):
+        result = self.env.step(action)
+        self.total += result[1]
+        FinishLine.steps += 1
+        if result[2] or result[3]:
+            self.returns.append(self.total)
+            self.total = 0.0
+            if len(self.returns) == 20 and sum(self.returns) / 20 >= goal:
+                print(json.dumps(self.steps), flush=True)
+                os._exit(0)
+        return result
+
+
+if __name__ == "__main__":
+    task, library, seed = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    algorithm, env, goal, budget = TASKS[task]
+    if library == "tfrl":
+        import tfrl
+
+        getattr(tfrl, algorithm)(env, wrappers=[FinishLine], seed=seed, eval_every=0, verbose=0).train(budget)
+    else:
+        from stable_baselines3.common.env_util import make_vec_env
+        from stable_baselines3.common.vec_env import VecNormalize
+
+        home = __import__("sbx" if library == "sbx" else "stable_baselines3")
+        # PPO gets tfrl's 8 × 256 steps and normalisation, which make it quicker than its own defaults.
+        envs = make_vec_env(env, 8 if algorithm == "PPO" else 1, seed=seed, wrapper_class=FinishLine)
+        options = {"env": VecNormalize(envs), "n_steps": 256} if algorithm == "PPO" else {"env": envs}
+        getattr(home, algorithm)("MlpPolicy", seed=seed, **options).learn(budget)
+    print("null")

@@ -1,0 +1,126 @@
+"""Speed beside Stable-Baselines3 and SBX, in turn, as medians of 3. Run it on an idle machine."""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+from benchmarks import peers, results
+from benchmarks.workloads import WORKLOADS
+
+PEER_TRPO = """
+import sys, torch
+from sb3_contrib import TRPO
+from stable_baselines3.common.env_util import make_vec_env
+torch.set_num_threads(int(sys.argv[1]))
+TRPO("MlpPolicy", make_vec_env("CartPole-v1", 8), n_steps=256).learn(100_000)
+"""
+#: Takes an algorithm, and its settings as JSON.
+STEADY = """
+import json, sys, tfrl
+from benchmarks.workloads import Stopwatch
+watch = Stopwatch(3 * 2048)
+class Clock(tfrl.Callback):
+    def on_iteration_end(self, trainer, metrics):
+        trainer.stop_training = watch.finished(trainer.steps)
+trainer = getattr(tfrl, sys.argv[1])(verbose=0, eval_every=0, **json.loads(sys.argv[2]))
+trainer.train(10**9, callbacks=[Clock()])
+if trainer.communicator.rank == 0:
+    print(watch.rate)
+"""
+SYNCHRONISED_STEP = """
+import json, time, numpy as np, tfrl
+trainer = tfrl.PPO("Hopper-v5", verbose=0, eval_every=0, batch_size=16, update_epochs=4, critic_epochs=4)
+history, communicator = trainer.train(5 * 2048), trainer.communicator
+gradient, began = np.zeros(5000, np.float32), time.perf_counter()
+for _ in range(2000):
+    communicator.sum(gradient)
+reduce = (time.perf_counter() - began) / 2000
+if communicator.rank == 0:
+    print(json.dumps([1e6 * np.median(history["time/update"][1:]) / 1024, 1e6 * reduce]))
+"""
+
+
+def workload(name):
+    """Steady steps per second. The faster peer is found once, and then raced three times."""
+
+    def rate(library, threads=0):
+        python = sys.executable if library in ("tfrl", "env") else peers.python()
+        return results.measure("benchmarks/workloads.py", name, library, threads, python=python)
+
+    rivals = {"sb3, 1 thread": ("sb3", 1), "sb3, 2 threads": ("sb3", 2)}
+    rivals |= {} if name in ("trpo", "ppo-lstm") else {"sbx": ("sbx",)}
+    heats = {label: round(rate(*arguments)) for label, arguments in rivals.items()}
+    fastest = max(heats, key=heats.get)
+    final = results.medians({"tfrl": lambda: rate("tfrl"), "peer": lambda: rate(*rivals[fastest])})
+    return final | {"fastest_peer": fastest, "heats": heats, "bare_environment": round(rate("env"))}
+
+
+def whole_process(*command, python=sys.executable, status=0):
+    """Seconds from start to exit, and peak memory in MB."""
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        process = subprocess.Popen([python, *command], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, ending, usage = os.wait4(process.pid, 0)
+        assert os.waitstatus_to_exitcode(ending) == status, command
+        return time.perf_counter() - began, usage.ru_maxrss / 1024
+
+
+def default_command():
+    memory = []
+
+    def ours():
+        seconds, peak = whole_process("-m", "tfrl.train", "--algo", "trpo")
+        memory.append(round(peak))
+        return seconds
+
+    def theirs(threads):
+        return whole_process("-c", PEER_TRPO, threads, python=peers.python())[0]
+
+    threads = min("12", key=theirs)
+    return results.medians({"tfrl": ours, "peer": lambda: theirs(threads)}) | {"peak_mb": max(memory)}
+
+
+def quick_answers():
+    return results.medians(
+        {
+            "help": lambda: whole_process("-m", "tfrl.train", "--help")[0],
+            "mistake": lambda: whole_process("-m", "tfrl.train", "--algo", "ppo", "--gama", "1", status=2)[0],
+        }
+    )
+
+
+def steady(algorithm, settings, ranks=1):
+    return results.measure("-c", STEADY, algorithm, settings, launcher=results.mpiexec(ranks))
+
+
+def two_workers(algorithm):
+    return results.medians({str(n): functools.partial(steady, algorithm, '{"env": "Hopper-v5"}', n) for n in (1, 2)})
+
+
+def synchronised_step():
+    """Microseconds for a gradient step on so small a minibatch that nearly all of it is overhead."""
+    alone, _ = results.measure("-c", SYNCHRONISED_STEP)
+    together, reduce = results.measure("-c", SYNCHRONISED_STEP, launcher=results.mpiexec(2))
+    return {"alone": round(alone), "two_ranks": round(together), "all_reduce": round(reduce)}
+
+
+def long_time_limit():
+    """Recurrent PPO on whole episodes of about 22 steps, with a time limit of 25 and of 250."""
+    settings = '{"sequence_model": "gru", "whole_episodes": true, "learning_rate": 0, "max_episode_steps": %d}'
+    return results.medians({str(limit): functools.partial(steady, "PPO", settings % limit) for limit in (25, 250)}, 1)
+
+
+ROWS = {name: functools.partial(workload, name) for name in WORKLOADS} | {
+    "default-command": default_command,
+    "quick-answers": quick_answers,
+    "workers-trpo": lambda: two_workers("TRPO"),
+    "workers-ppo": lambda: two_workers("PPO"),
+    "synchronised-step": synchronised_step,
+    "long-time-limit": long_time_limit,
+}
+
+if __name__ == "__main__":
+    results.command("speed", __doc__, ROWS)

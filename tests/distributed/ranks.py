@@ -1,0 +1,148 @@
+"""What the ranks of a test do. Run as `mpiexec -n N python ranks.py FUNCTION`."""
+
+import os
+import signal
+import sys
+
+import numpy as np
+
+import tfrl
+from tests.support.envs import SKILLS, Counter, Line, Noise
+from tests.support.trainers import StopAt, everything, flat, iterate, small
+from tfrl.distributed import world
+
+RANK = world().rank
+COMPILED = {"run_eagerly": False}
+#: Plain graphs compile in half the time, and make the same calls to MPI.
+GRAPH = COMPILED | {"jit_compile": False}
+
+
+def same_everywhere(array):
+    return len(set(world().gather_all(array.tobytes()))) == 1
+
+
+def full_batch_updates():
+    """One iteration with plain SGD, which does not hide a gradient's scale as Adam does."""
+    shared = {"num_envs": 4, "batch_size": 0, "optimizer": "sgd", "whole_episodes": True, "rollout_steps": 6}
+    trials = {
+        "sequence_model": "gru",
+        "sequence_units": 3,
+        "episodes_per_trial": 2,
+        "positive_advantage": True,
+    }
+    trainers = {
+        "ppo": small("PPO", learning_rate=0.1, update_epochs=2, **shared | GRAPH),
+        "trpo": small("TRPO", cg_iters=4, **shared | GRAPH),
+        "recurrent": small("PPO", learning_rate=0.1, **shared | trials),
+    }
+    results = {}
+    for name, trainer in trainers.items():
+        history = iterate(trainer)
+        results[name] = everything(trainer)
+        results[f"{name}-log"] = [history[column][0] for column in ("steps", "episode/std_return", "train/kl")]
+    trainer = small("TRPO", **shared)
+    batch, variables = trainer.collect(), trainer.policy_variables
+    batch = batch._replace(parameters=trainer.parameters(batch))
+    results["gradient"] = trainer.gradient(
+        lambda: batch.mean(trainer.distribution(batch).log_prob(batch.actions)), variables
+    )[1]
+    results["fisher"] = trainer.fisher_product(batch, np.ones(len(flat(variables)), np.float32))
+    if RANK == 0:
+        np.savez(f"{world().size}.npz", **results)
+
+
+def ranks_stay_identical():
+    from gymnasium.spaces import Discrete
+
+    from examples.curiosity import CuriousPPO
+
+    noisy = {"popart": True, "param_noise": 0.1, "clip_targets": True, "gradient_steps": 25, "batch_size": 7}
+    trainers = [
+        small("CDQ", **noisy | COMPILED),
+        small("DDPG", Line, her=True),
+        small("DDPG", Line, her=True, sync="experience", popart=True, param_noise=0.1),
+        small("TD3", lambda: Noise(action_space=SKILLS), num_envs=3),
+        small("SAC", popart=True),
+        small("DQN", lambda: Noise(action_space=Discrete(3), masked=True), action_masks=True),
+        small("VPG", baseline="linear"),
+        small(CuriousPPO, batch_size=5, whole_episodes=True, **COMPILED),
+    ]
+    for trainer in trainers:
+        before = flat(trainer._state.variables().values())
+        iterate(trainer, 2)
+        after = flat(trainer._state.variables().values())
+        assert same_everywhere(after) and (after != before).any(), trainer
+        assert not same_everywhere(trainer.collect().rewards + trainer.rng.random())
+    central = trainers[2]
+    assert (central.replay is None) if RANK else len(central.replay) == 32
+
+
+def small_cases():
+    tfrl.Trainer  # noqa: B018
+    import tensorflow as tf
+
+    from tfrl.distributed import MpiAdam, broadcast_variables
+    from tfrl.models.preprocessor import Normalizer
+
+    cores = len(os.sched_getaffinity(0))
+    assert tf.config.threading.get_intra_op_parallelism_threads() == max(1, cores // 2)
+
+    samples, normalizer = np.float32([4] if RANK else [0, 0, 0]), Normalizer(1, 10.0)
+    normalizer.update(samples[:, None], world())
+    assert list(normalizer.moments.numpy()[:, 0]) == [4, 1, 3]
+
+    weight, optimizer = tf.Variable([3.0 + RANK]), MpiAdam(0.1)
+    broadcast_variables([weight])
+    tf.function(lambda: optimizer.apply([tf.constant([samples.mean()])], [weight], weight=len(samples)))()
+    np.testing.assert_allclose([weight[0], optimizer.variables[2][0]], [2.9, 0.1], rtol=1e-5)
+
+    class Uneven(tfrl.PPO):
+        def kl(self, batch):
+            return tf.constant(0.1 if RANK else 0.001)
+
+    trainer = small(
+        Uneven,
+        lambda: Counter((1000 if RANK else 3,)),
+        whole_episodes=True,
+        target_kl=0.01,
+        update_epochs=5,
+        **GRAPH,
+    )
+    history = iterate(trainer)
+    assert (history["train/policy_passes"], history["episode/max_return"]) == ([1], [500_500])
+
+    try:
+        small("PPO", seed=RANK)
+    except tfrl.UsageError as error:
+        assert "seed is 0 on rank 0 and 1 on rank 1" in str(error)
+    else:
+        raise AssertionError("different seeds were accepted")
+
+
+def stop_and_finish():
+    """Stop both families halfway, keep a copy of each run, and finish."""
+    from tests.support.resume_cases import make
+
+    for case in ("ppo", "ddpg-her"):
+        trainer = make(case, f"{case}-whole")
+        trainer.train(callbacks=[StopAt(5)])
+        if RANK == 0:
+            os.system(f"cp -r {case}-whole {case}-stopped; cp -r {case}-whole {case}-alone")
+        trainer.train()
+
+
+def resume():
+    for run in sys.argv[2:]:
+        tfrl.load(run).train(240)
+
+
+def fail():
+    """Rank 1 fails while rank 0 waits for it."""
+    world().sum(1)
+    if RANK == 1:
+        {"raise": lambda: 1 / 0, "exit": sys.exit, "kill": lambda: os.kill(os.getpid(), signal.SIGKILL)}[sys.argv[2]]()
+    world().sum(1)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

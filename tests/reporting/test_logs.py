@@ -1,0 +1,57 @@
+import csv
+import json
+from pathlib import Path
+
+import imageio.v3 as imageio
+import numpy as np
+import pytest
+
+import tfrl
+from tests.support.envs import Counter
+from tests.support.trainers import small
+
+
+def test_the_run_folder_holds_settings_logs_and_episodes():
+    settings = {
+        "eval_every": 32,
+        "log_info": ["count"],
+        "keep_episodes": True,
+        "normalize_observations": False,
+    }
+    history = small("PPO", Counter, run_dir="run", **settings).train(48)
+    with open("run/progress.csv") as file:
+        header, *rows = csv.reader(file)
+    assert header == list(history) and header[:3] == ["steps", "time/elapsed", "episode/mean_return"]
+    np.testing.assert_array_equal(
+        [[float(cell or "nan") for cell in row] for row in rows], np.transpose(list(history.values()))
+    )
+    np.testing.assert_array_equal(history["eval/mean_return"], [np.nan, 6, np.nan])
+    assert history["info/count"][0] == 15 / 8
+    wanted = "policy_loss critic_loss policy_loss_change critic_loss_change entropy kl clip_fraction explained_variance mean_value"
+    assert {f"train/{name}" for name in wanted.split()} | {
+        "time/collect",
+        "time/update",
+        "episode/std_return",
+    } <= set(header)
+    config = json.loads(Path("run/config.json").read_text())
+    assert (config["algo"], config["env"], config["total_steps"]) == ("ppo", "tests.support.envs:Counter", 48)
+    assert "tensorflow" in config["versions"]
+    assert list(np.load("run/episodes/step-000000000016.npz")["rewards"][1]) == [1, 2, 3, 1, 2, 3, 1, 2]
+
+
+def test_off_policy_rows_follow_the_logging_interval():
+    assert small("DDPG", log_every=40).train(100)["steps"] == [48, 80, 112]
+
+
+@pytest.mark.parametrize("name", ["it's.mp4", "film.gif"])
+def test_a_video_has_a_frame_for_each_step(name):
+    result = small("PPO", "CartPole-v1").evaluate(video=name)
+    frames = list(imageio.imiter(name))
+    assert np.any(frames[0] != frames[-1])
+    # A GIF holds equal frames as one longer one.
+    assert 1 < len(frames) <= result.lengths[0] if name.endswith("gif") else len(frames) == result.lengths[0]
+
+
+def test_an_environment_that_cannot_render_says_so():
+    with pytest.raises(tfrl.UsageError, match="rgb_array"):
+        small("PPO").evaluate(video="film.mp4")

@@ -1,0 +1,70 @@
+import re
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+from tests.support.trainers import ROOT, python
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_learns_in_a_real_kernel_with_each_cell_run_twice(path):
+    notebook = nbformat.read(path, 4)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    notebook.cells = [nbformat.v4.new_code_cell(cell.source) for cell in cells for _ in range(2)]
+    nbclient.NotebookClient(notebook, timeout=300).execute()
+    outputs = [output for cell in notebook.cells for output in cell.outputs]
+    text = " ".join(output.get("text") or output.get("data", {}).get("text/plain", "") for output in outputs)
+    rates, returns = re.findall(r"success rate ([\d.]+)", text), re.findall(r"Mean return (\S+)", text)
+    assert min(map(float, rates)) > 0.9 if rates else min(map(float, returns)) > 150
+    assert ("LiveCurve" in path.read_text()) == any("image/png" in output.get("data", {}) for output in outputs)
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [("popart", "Q at the bottom"), ("hindsight", "success rate"), ("skills", "from the door")],
+)
+def test_an_off_policy_example_runs(name, shown):
+    assert shown in python(EXAMPLES / f"{name}.py", 1100).stdout
+
+
+def test_the_bandit_examples_use_a_run_of_the_command():
+    trials = "--algo ppo --preset rl2 --env tfrl/BernoulliBandit-v0 --episodes-per-trial 10 --total-steps 1e5"
+    python("-m", "tfrl.train", *trials.split(), "--eval-every", "0", "--run-dir", "run")
+    regret = python(EXAMPLES / "bandit_regret.py", "run", "regret.png").stdout
+    learned, thompson, _ = map(float, re.findall(r"regret (\S+)", regret))
+    assert thompson == pytest.approx(2.6, abs=0.1) and learned < 3.0 and Path("regret.png").exists()  # random: 3.33
+    assert python(EXAMPLES / "serve_bandit.py", "run/policy").stdout.count("paid") == 10
+
+
+@pytest.mark.parametrize(
+    ("algo", "flags", "column"),
+    [
+        ("curiosity:CuriousPPO", ["--curiosity", "0.1"], "train/predictor_loss"),
+        ("reinforce:Reinforce", [], "train/entropy"),
+    ],
+)
+def test_an_own_algorithm_runs_through_the_commands(algo, flags, column):
+    python(
+        "-m",
+        "tfrl.train",
+        "--algo",
+        f"examples.{algo}",
+        *flags,
+        "--total-steps",
+        "3000",
+        "--run-dir",
+        "run",
+        "--no-jit-compile",
+    )
+    assert column in Path("run/progress.csv").read_text()
+    assert "Exported" in python("-m", "tfrl.export", "run", "--out", "policy").stdout
+
+
+def test_the_pixel_model_trains_on_real_vizdoom():
+    flags = "--algo ppo --preset rl2-pixels --env VizdoomBasic-v1 --num-envs 2 --total-steps 200 --eval-episodes 1"
+    done = python("-m", "tfrl.train", *flags.split(), "--env-kwargs", '{"frame_skip": 4}', "--run-dir", "run")
+    assert "over 1 trial" in done.stdout

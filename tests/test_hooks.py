@@ -1,0 +1,155 @@
+import dataclasses
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfrl
+from tests.support.envs import Counter
+from tests.support.trainers import flat, iterate, small
+
+
+def compiled_iteration(base, **hooks):
+    trainer = small(type("Mine", (base,), hooks), Counter, run_eagerly=False, jit_compile=False)
+    return trainer, iterate(trainer)
+
+
+def with_scale(self):
+    self.scale = tf.Variable(1.0)
+
+
+def scaled_loss(self, batch):
+    return tfrl.PPO.policy_loss(self, batch)[0] + self.scale**2, {"scale": self.scale}
+
+
+def test_a_subclass_gets_settings_extra_data_and_logged_metrics():
+    class Mine(tfrl.PPO):
+        @dataclasses.dataclass(frozen=True)
+        class Config(tfrl.PPO.Config):
+            bonus: float = 0.0
+
+        def process_batch(self, batch):
+            return batch._replace(
+                rewards=batch.rewards * 0 + self.config.bonus, extras={"twice": 2 * batch.observations}
+            )
+
+        def critic_loss(self, batch):
+            gap = tf.abs(batch.extras["twice"] - 2 * batch.observations)
+            return super().critic_loss(batch)[0], {
+                "gap": batch.mean(gap),
+                "target": batch.mean(batch.returns),
+            }
+
+    history = iterate(small(Mine, Counter, bonus="7", gamma=0, batch_size=4, run_eagerly=False))
+    assert (history["train/gap"], history["train/target"]) == ([0], [pytest.approx(7)])
+    assert history["episode/mean_return"] == [6]
+
+
+def test_an_extra_weight_can_join_the_policys():
+    def build(self):
+        with_scale(self)
+        self.policy_variables.append(self.scale)
+
+    trainer, history = compiled_iteration(tfrl.PPO, build=build, policy_loss=scaled_loss)
+    assert trainer.scale.numpy() < history["train/scale"][0] == 1
+
+
+def unbuilt(self):
+    self.extra = keras.Sequential([keras.layers.Dense(1)])
+
+
+@pytest.mark.parametrize(
+    ("base", "hooks", "message"),
+    [
+        (
+            "PPO",
+            {"policy_loss": lambda self, b: (b.advantages, {})},
+            r"policy_loss must be a scalar.*batch.mean",
+        ),
+        (
+            "PPO",
+            {"critic_loss": lambda self, b: (b.mean(self.values(b)), {"v": b.returns})},
+            "metric 'v' has shape",
+        ),
+        ("PPO", {"policy_loss": lambda self, b: (b.mean(b.advantages), {})}, "policy_loss does not depend"),
+        ("PPO", {"build": with_scale, "policy_loss": scaled_loss}, "self.scale .* nothing optimises it"),
+        (
+            "PPO",
+            {"process_batch": lambda self, b: b._replace(rewards=np.sign(b.rewards))},
+            "process_batch is compiled.*run_eagerly",
+        ),
+        ("PPO", {"process_batch": lambda self, b: None}, "must return the batch"),
+        (
+            "PPO",
+            {"critic_loss": lambda self, b: 1 if b.mean(b.returns) > 0 else 0},
+            "critic_loss is compiled",
+        ),
+        ("PPO", {"build": unbuilt}, "self.extra has no weights yet"),
+        ("DDPG", {"critic_target": lambda self, b: b.rewards.numpy()}, "critic_target is compiled"),
+        ("DDPG", {"policy_loss": lambda self, b: float(b.mean(b.rewards))}, "policy_loss is compiled"),
+        (
+            "DDPG",
+            {"critic_target": lambda self, b: b.rewards[:, None]},
+            "critic_target must return one value",
+        ),
+        ("Trainer", {"collect": lambda self: None}, "took no steps"),
+    ],
+)
+def test_a_mistake_in_a_hook_names_the_hook_and_the_mend(base, hooks, message):
+    with pytest.raises(tfrl.UsageError, match=message):
+        compiled_iteration(getattr(tfrl, base), **hooks)
+
+
+def test_run_eagerly_lets_a_hook_use_numpy():
+    class Mine(tfrl.DDPG):
+        def critic_target(self, batch):
+            return tf.constant(np.sign(batch.rewards.numpy()))
+
+    assert iterate(small(Mine, Counter))["train/mean_target"] == [1]
+
+
+def test_nan_in_a_loss_is_named_and_the_last_checkpoint_stays_good():
+    class Diverging(tfrl.PPO):
+        def critic_loss(self, batch):
+            return super().critic_loss(batch)[0] * (np.nan if self.iterations == 2 else 1), {}
+
+    with pytest.raises(tfrl.NumericalError, match="critic_loss.* at step 48"):
+        small(Diverging, run_dir="run", checkpoint_every=1).train(100)
+    restored = small(Diverging).restore("run")
+    assert restored.steps == 32 and np.isfinite(flat(restored.critic_variables)).all()
+
+
+class Hill(tfrl.Trainer):
+    """Keeps its state in plain attributes, and steps a variable eagerly."""
+
+    def build(self):
+        self.position, self.optimizer = tf.Variable(0.0), keras.optimizers.Adam(0.1)
+        self.seen, self.generator = [], np.random.default_rng(0)
+
+    def collect(self):
+        return self.rollout(4)
+
+    def update(self, batch):
+        self.seen.append({"draw": self.generator.normal(size=2), "steps": self.steps})
+        self.minimize(lambda: (self.position - batch.mean(batch.rewards)) ** 2, [self.position], self.optimizer)
+        return {"position": self.position}
+
+
+def test_a_trainer_from_scratch_is_logged_and_checkpointed_whole():
+    first = small(Hill, Counter)
+    assert iterate(first)["train/position"] == [pytest.approx(0.1, abs=1e-4)]
+    first.save("snapshot")
+    second = small(Hill, Counter).restore("snapshot")
+    iterate(first), iterate(second)
+    np.testing.assert_equal(second.seen, first.seen)
+    assert second.position.numpy() == first.position.numpy() > 0.15
+
+
+def test_a_config_that_is_no_dataclass_is_refused():
+    class Mine(tfrl.PPO):
+        class Config(tfrl.PPO.Config):
+            bonus: float = 0.0
+
+    with pytest.raises(tfrl.UsageError, match="@dataclass"):
+        Mine()
