@@ -61,7 +61,7 @@ for algo in ("ddpg", "dqn"):
     )
 ROWS["skills-cdq"] = Row(
     "cdq", "tfrl/Skills-v0", 200_000, 0.9,
-    SMALL | {"gradient_steps": 25, "preactivation_penalty": 0.01, "gamma": 0.95, "lr_schedule": "linear"},
+    SMALL | {"gradient_steps": 10, "preactivation_penalty": 0.01, "gamma": 0.95, "lr_schedule": "linear"},
     figure="success_rate",
 )  # fmt: skip
 

@@ -11,7 +11,7 @@ from benchmarks.racer import TASKS
 def race(task):
     """For each library, the seconds and steps of each seed."""
     finishes = {"tfrl": [], "sbx": []}
-    for seed in range(1 if task == "hopper" else 3):
+    for seed in range(3 if task == "cartpole" else 1):
         for library, python in (("tfrl", sys.executable), ("sbx", peers.python())):
             began = time.perf_counter()
             steps = results.measure("benchmarks/racer.py", task, library, seed, python=python)

@@ -1,6 +1,7 @@
 """Speed beside Stable-Baselines3 and SBX, in turn, as medians of 3. Run it on an idle machine."""
 
 import functools
+import json
 import os
 import subprocess
 import sys
@@ -19,16 +20,9 @@ TRPO("MlpPolicy", make_vec_env("CartPole-v1", 8), n_steps=256).learn(100_000)
 """
 #: Takes an algorithm, and its settings as JSON.
 STEADY = """
-import json, sys, tfrl
-from benchmarks.workloads import Stopwatch
-watch = Stopwatch(3 * 2048)
-class Clock(tfrl.Callback):
-    def on_iteration_end(self, trainer, metrics):
-        trainer.stop_training = watch.finished(trainer.steps)
-trainer = getattr(tfrl, sys.argv[1])(verbose=0, eval_every=0, **json.loads(sys.argv[2]))
-trainer.train(10**9, callbacks=[Clock()])
-if trainer.communicator.rank == 0:
-    print(watch.rate)
+import json, sys
+from benchmarks.workloads import Stopwatch, run_trainer
+run_trainer(sys.argv[1], Stopwatch(3 * 2048), **json.loads(sys.argv[2]))
 """
 SYNCHRONISED_STEP = """
 import json, time, numpy as np, tfrl
@@ -43,19 +37,34 @@ if communicator.rank == 0:
 """
 
 
+def in_turn(commands):
+    """Steady steps per second. All contenders warm up and wait, and then each runs alone, three times over."""
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": os.environ | results.QUIET}
+    processes = {
+        name: subprocess.Popen(command, stderr=subprocess.DEVNULL, **options) for name, command in commands.items()
+    }
+
+    def rate(name, go=True):
+        if go:
+            print("go", file=processes[name].stdin, flush=True)
+        for line in processes[name].stdout:
+            if line.startswith("rate "):
+                return float(line.split()[1])
+        raise RuntimeError(f"This failed; run it alone to see why: {commands[name]}")
+
+    for name in processes:
+        rate(name, go=False)
+    rates = results.medians({name: functools.partial(rate, name) for name in processes})
+    for process in processes.values():
+        process.communicate("stop\n")
+    return rates
+
+
 def workload(name):
-    """Steady steps per second. The faster peer is found once, and then raced three times."""
-
-    def rate(library, threads=0):
-        python = sys.executable if library in ("tfrl", "env") else peers.python()
-        return results.measure("benchmarks/workloads.py", name, library, threads, python=python)
-
-    rivals = {"sb3, 1 thread": ("sb3", 1), "sb3, 2 threads": ("sb3", 2)}
-    rivals |= {} if name in ("trpo", "ppo-lstm") else {"sbx": ("sbx",)}
-    heats = {label: round(rate(*arguments)) for label, arguments in rivals.items()}
-    fastest = max(heats, key=heats.get)
-    final = results.medians({"tfrl": lambda: rate("tfrl"), "peer": lambda: rate(*rivals[fastest])})
-    return final | {"fastest_peer": fastest, "heats": heats, "bare_environment": round(rate("env"))}
+    ours, theirs = ([python, "benchmarks/workloads.py", name] for python in (sys.executable, peers.python()))
+    commands = {"tfrl": [*ours, "tfrl", "0"], "bare": [*ours, "env", "0"]}
+    commands |= {f"sb3-{threads}": [*theirs, "sb3", threads] for threads in "12"}
+    return in_turn(commands | ({} if name in ("trpo", "ppo-lstm") else {"sbx": [*theirs, "sbx", "0"]}))
 
 
 def whole_process(*command, python=sys.executable, status=0):
@@ -92,12 +101,12 @@ def quick_answers():
     )
 
 
-def steady(algorithm, settings, ranks=1):
-    return results.measure("-c", STEADY, algorithm, settings, launcher=results.mpiexec(ranks))
+def steady(algorithm, ranks=1, **settings):
+    return [*results.mpiexec(ranks), sys.executable, "-c", STEADY, algorithm, json.dumps(settings)]
 
 
 def two_workers(algorithm):
-    return results.medians({str(n): functools.partial(steady, algorithm, '{"env": "Hopper-v5"}', n) for n in (1, 2)})
+    return in_turn({str(ranks): steady(algorithm, ranks, env="Hopper-v5") for ranks in (1, 2)})
 
 
 def synchronised_step():
@@ -109,8 +118,8 @@ def synchronised_step():
 
 def long_time_limit():
     """Recurrent PPO on whole episodes of about 22 steps, with a time limit of 25 and of 250."""
-    settings = '{"sequence_model": "gru", "whole_episodes": true, "learning_rate": 0, "max_episode_steps": %d}'
-    return results.medians({str(limit): functools.partial(steady, "PPO", settings % limit) for limit in (25, 250)}, 1)
+    settings = {"sequence_model": "gru", "whole_episodes": True, "learning_rate": 0}
+    return in_turn({str(limit): steady("PPO", max_episode_steps=limit, **settings) for limit in (25, 250)})
 
 
 ROWS = {name: functools.partial(workload, name) for name in WORKLOADS} | {

@@ -5,12 +5,11 @@
 Every library gets the same networks, and the same number and size of gradient steps, with no early stop.
 """
 
-import json
 import sys
 import tempfile
 import time
 
-SECONDS = 3
+SECONDS = 2.5
 ON_POLICY = {
     "trpo": {"env": "HalfCheetah-v5", "envs": 8, "steps": 256, "batch": 128},
     "ppo": {"env": "HalfCheetah-v5", "envs": 8, "steps": 256, "batch": 64},
@@ -26,28 +25,33 @@ LEARNING_STARTS = 200
 
 
 class Stopwatch:
-    """Times whole iterations, from the end of a warm-up that takes in all compilation."""
+    """After a warm-up that takes in all compilation, times whole iterations once for each line of input."""
 
     def __init__(self, warm_steps):
-        self.warm_steps, self.began, self.rate = warm_steps, None, None
+        self.warm_steps, self.began, self.done = warm_steps, None, False
 
     def finished(self, steps):
-        now = time.perf_counter()
-        if self.began is None:
-            self.began = (steps, now) if steps >= self.warm_steps else None
-        elif self.rate is None and now - self.began[1] > SECONDS:
-            self.rate = (steps - self.began[0]) / (now - self.began[1])
-        return self.rate is not None
+        elapsed = self.began and time.perf_counter() - self.began[1]
+        if not self.done and (elapsed > SECONDS if self.began else steps >= self.warm_steps):
+            print("rate", (steps - self.began[0]) / elapsed if self.began else 0, flush=True)
+            self.done = sys.stdin.readline() != "go\n"
+            self.began = steps, time.perf_counter()
+        return self.done
 
 
-def run_tfrl(name, work, watch):
+def run_trainer(algorithm, watch, **settings):
     import tfrl
 
     class Clock(tfrl.Callback):
         def on_iteration_end(self, trainer, metrics):
-            trainer.stop_training = watch.finished(trainer.steps)
+            trainer.stop_training = trainer.communicator.rank == 0 and watch.finished(trainer.steps)
 
-    settings = {"num_envs": work["envs"], "batch_size": work["batch"], "eval_every": 0, "verbose": 0}
+    with tempfile.TemporaryDirectory() as folder:
+        getattr(tfrl, algorithm)(run_dir=folder, eval_every=0, verbose=0, **settings).train(10**9, callbacks=[Clock()])
+
+
+def run_tfrl(name, work, watch):
+    settings = {"env": work["env"], "num_envs": work["envs"], "batch_size": work["batch"]}
     if name in ON_POLICY:
         settings |= {"rollout_steps": work["steps"], "critic_epochs": 10, "hidden_sizes": (64, 64)}
         settings |= {"cg_iters": 10} if name == "trpo" else {"update_epochs": 10, "target_kl": None}
@@ -55,12 +59,10 @@ def run_tfrl(name, work, watch):
     else:
         settings |= {"train_freq": 50, "gradient_steps": 50, "hidden_sizes": [work["width"]] * 2}
         settings |= {"learning_starts": LEARNING_STARTS}
-    with tempfile.TemporaryDirectory() as folder:
-        algorithm = getattr(tfrl, name.split("-")[0].upper())
-        algorithm(work["env"], run_dir=folder, **settings).train(10**9, callbacks=[Clock()])
+    run_trainer(name.split("-")[0].upper(), watch, **settings)
 
 
-def peer_model(library, name, work, **changes):
+def peer_model(library, name, work):
     import numpy as np
     import sb3_contrib
     import stable_baselines3
@@ -68,21 +70,21 @@ def peer_model(library, name, work, **changes):
     from stable_baselines3.common.noise import NormalActionNoise
 
     home = __import__("sbx") if library == "sbx" else stable_baselines3
-    env = changes.pop("env", None) or make_vec_env(work["env"], work["envs"], seed=changes.get("seed", 0))
+    env = make_vec_env(work["env"], work["envs"], seed=0)
     options = {"batch_size": work["batch"], "seed": 0}
     if name in OFF_POLICY:
         size = env.action_space.shape
         options |= {"train_freq": 50, "gradient_steps": 50, "learning_starts": LEARNING_STARTS}
         options |= {"action_noise": NormalActionNoise(np.zeros(size), np.full(size, 0.1))}
         options |= {"policy_kwargs": {"net_arch": [work["width"]] * 2}}
-        return getattr(home, name.upper())("MlpPolicy", env, **options | changes)
+        return getattr(home, name.upper())("MlpPolicy", env, **options)
     options |= {"n_steps": work["steps"], "policy_kwargs": {"net_arch": [64, 64]}}
     if name == "trpo":
-        return sb3_contrib.TRPO("MlpPolicy", env, **options | {"cg_max_steps": 10, "n_critic_updates": 10} | changes)
+        return sb3_contrib.TRPO("MlpPolicy", env, **options | {"cg_max_steps": 10, "n_critic_updates": 10})
     if name == "ppo-lstm":
         options["policy_kwargs"]["lstm_hidden_size"] = 64
         return sb3_contrib.RecurrentPPO("MlpLstmPolicy", env, n_epochs=10, **options)
-    return home.PPO("MlpPolicy", env, n_epochs=10, **options | changes)
+    return home.PPO("MlpPolicy", env, n_epochs=10, **options)
 
 
 def run_peer(library, name, work, watch):
@@ -93,7 +95,7 @@ def run_peer(library, name, work, watch):
             watch.finished(self.model.num_timesteps)
 
         def _on_step(self):
-            return watch.rate is None
+            return not watch.done
 
     peer_model(library, name, work).learn(10**9, Clock())
 
@@ -125,4 +127,3 @@ if __name__ == "__main__":
         if library == "sb3":
             __import__("torch").set_num_threads(int(threads))
         run_peer(library, name, work, watch)
-    print(json.dumps(watch.rate))

@@ -10,7 +10,7 @@ trainer = tfrl.CDQ(
     "tfrl/Skills-v0",
     hidden_sizes=(64, 64),
     batch_size=128,
-    gradient_steps=25,
+    gradient_steps=10,
     gamma=0.95,
     preactivation_penalty=0.01,
     lr_schedule="linear",

@@ -5,7 +5,7 @@ from typing import Any
 
 import tfrl
 from tfrl.config.base import REPORTING
-from tfrl.config.code import check_agreement, find, is_unimportable, recorded
+from tfrl.config.code import check_agreement, find, is_unimportable, recorded, untagged
 from tfrl.config.errors import UsageError
 from tfrl.config.fields import settings_of
 from tfrl.config.resolve import ALGORITHMS, Stored, read_settings
@@ -35,12 +35,14 @@ def load(path: str | Path, *, inference_only: bool = False, best: bool = False, 
     def read() -> dict[str, Any]:
         record = folder.read_config()
         if not folder.checkpoints() and not best:
-            folder.read_newest(())
+            folder.read_newest(["manifest"])
         return record
 
     record = (Communicator() if inference_only else world()).on_root(read)
     stored = settings_in(record) | {"algo": record["algo"]}
-    if missing := [name for name, value in stored.items() if is_unimportable(value) and name not in settings]:
+    if missing := [
+        name for name, value in stored.items() if is_unimportable(value, here=True) and name not in settings
+    ]:
         hint = "" if "algo" in missing else f", or pass {' and '.join(missing)} to tfrl.load"
         raise UsageError(
             f"The {' and '.join(missing)} of {path} cannot be imported. In Python, construct the trainer "
@@ -62,7 +64,9 @@ def load(path: str | Path, *, inference_only: bool = False, best: bool = False, 
     changes = {
         name: value for name, value in settings.items() if name in REPORTING or is_unimportable(stored.get(name))
     }
-    base = Stored({name: value for name, value in stored.items() if name in settings_of(cls.Config)} | changes)
+    base = Stored(
+        {name: untagged(value) for name, value in stored.items() if name in settings_of(cls.Config)} | changes
+    )
     budget = {"total_steps": changes["total_steps"]} if "total_steps" in changes else {}
     trainer = cls(preset=base, run_dir=run_dir, resume_if_exists=continues, inference_only=inference_only, **budget)  # type: ignore[arg-type]
     return trainer if continues else trainer.restore(path, best)

@@ -19,6 +19,7 @@ from tfrl.reporting.log_files import CsvLog, TensorBoardLog
 from tfrl.reporting.progress import Progress
 from tfrl.storage import snapshots
 from tfrl.storage.exports import exported_steps
+from tfrl.storage.files import WriteError
 from tfrl.streams import Stream
 
 CHECKPOINT_SECONDS = 180
@@ -56,13 +57,17 @@ class Loop:
             for callback in self.callbacks:
                 callback.on_train_begin(self.trainer)
                 ending.callback(callback.on_train_end, self.trainer)
+            if self.folder and self.trainer.steps and self.communicator.on_root(lambda: not self.folder.checkpoints()):
+                self._checkpoint()  # a run that begins from another must not restart from nothing
             try:
                 self._iterate()
-            except NumericalError:
+            except (NumericalError, WriteError):
                 raise
-            except BaseException:
+            except BaseException as error:
                 if self.whole and self.communicator.size == 1 and self.trainer.steps > self.saved_steps:
                     self._checkpoint()
+                if not self.whole and isinstance(error, KeyboardInterrupt):
+                    notice("This stopped in the middle of an update. To go on exactly, restore the last checkpoint.")
                 raise
             self._checkpoint()
             if not self.interrupts.signal:
@@ -142,7 +147,9 @@ class Loop:
         """The ranks share the episodes."""
         episodes, outcomes = self.communicator.share(self.config.eval_episodes), None
         with contextlib.suppress(Abandoned):
-            outcomes = self.trainer._sampler.episodes(episodes, self.config.seed, Stream.PERIODIC_EVALUATION, True)
+            outcomes = self.trainer._sampler.episodes(
+                episodes, self.config.seed, Stream.PERIODIC_EVALUATION, True, self.interrupts.check
+            )
         shares = self.communicator.gather_all(outcomes)
         if None in shares:
             raise Abandoned

@@ -36,7 +36,19 @@ def settle_config(
         if stored.get("snapshot"):
             raise UsageError(f"{folder.name} is a snapshot, not a run. Load it, and give a new folder as run_dir.")
         if "num_envs" not in given and not isinstance(preset, Stored):
-            config = resolve(trainer_class.Config, given | {"num_envs": stored["num_envs"]}, preset, 1, one_copy)
+            # A preset's steps were divided among as many environments as the run began with.
+            sizes = {
+                name: stored[name]
+                for name in ("num_envs", "rollout_steps", "train_freq")
+                if name in vars(config) and name in stored
+            }
+            config = resolve(
+                trainer_class.Config,
+                (sizes if preset else {"num_envs": stored["num_envs"]}) | given,
+                preset,
+                1,
+                one_copy,
+            )
         risen = {"num_envs": stored["num_envs"]} if stored["num_envs"] < config.num_envs == communicator.size else {}
         check_agreement(
             settings_in(stored) | {"algo": stored["algo"]},

@@ -16,6 +16,7 @@ class Stream(enum.IntEnum):
     PERIODIC_EVALUATION = 5
     PREDICTION = 6
     REPORTING = 7
+    BATCH = 8
 
 
 def generator(seed: int, purpose: Stream, *place: int) -> np.random.Generator:

@@ -24,6 +24,7 @@ from tfrl.cli.flags import add_settings, given_settings, normalized
 from tfrl.cli.running import Parser, run_command, start_tensorflow
 from tfrl.cli.seeds import train_seeds
 from tfrl.config.base import Config
+from tfrl.config.code import is_unimportable
 from tfrl.config.errors import UsageError, suggestion
 from tfrl.config.fields import Setting, canonical, settings_of
 from tfrl.config.presets import PRESETS
@@ -50,7 +51,8 @@ def main(arguments: list[str]) -> None:
     if options.resume:
         if options.preset or options.resume_if_exists or "run_dir" in settings or len(seeds or ()) > 1:
             raise UsageError(
-                "--resume continues one run as it was set up, so it takes no --preset, --run-dir, --resume-if-exists or list of seeds."
+                "--resume continues one run as it was set up, so it takes no --preset, --run-dir, "
+                "--resume-if-exists or list of seeds."
             )
     else:
         config = resolve(config_class, settings, options.preset, workers)
@@ -143,14 +145,14 @@ def _parser(with_help: bool) -> Parser:
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, type[Config], dict[str, Any]]:
     """The command's own options, the algorithm's config class, and the settings from the file and the flags."""
     options, rest = _parser(with_help=False).parse_known_args(arguments)
-    settings = read_config_file(options.config) if options.config else {}
+    settings = read_config_file(options.config) if options.config is not None else {}
     for name in ("algo", "preset", "workers"):
         if (from_file := settings.pop(name, None)) is not None and getattr(options, name) is None:
             setattr(options, name, str(from_file))
     options.algo = options.algo and _algorithm(options.algo)
-    if options.resume:
+    if options.resume is not None:
         stored = RunFolder(options.resume).read_config()["algo"]
-        if not isinstance(stored, str):
+        if is_unimportable(stored):
             raise UsageError(
                 f"The class that trained {options.resume} cannot be imported. In Python, construct it and call restore."
             )

@@ -18,6 +18,7 @@ from tfrl.config.code import record
 from tfrl.config.errors import UsageError
 from tfrl.config.fields import Setting, settings_of
 from tfrl.distributed.communicator import Communicator, world
+from tfrl.distributed.launch import launched_rank
 from tfrl.distributed.mpi_adam import broadcast_variables
 from tfrl.envs.limits import time_limit
 from tfrl.envs.make import narrowed
@@ -81,6 +82,7 @@ class Trainer:
         inference_only: bool = False,
         **settings: Any,
     ) -> None:
+        users_attributes = set(vars(self))
         given = settings if env is None else settings | {"env": env}
         self.communicator: Communicator = Communicator() if inference_only else world()
         config, self._folder, resuming = settle_config(type(self), given, preset, resume_if_exists, self.communicator)
@@ -88,12 +90,14 @@ class Trainer:
         self.steps, self.iterations, self.stop_training = 0, 0, False
         self._marks, self._features = Marks(), FeatureCache()
         self._logbook = Logbook(self.communicator, config.log_info)
-        self._pool = Pool(config, self.communicator.size)
+        self._pool = Pool(config, self.communicator.size, not inference_only)
         self.observation_space = self._pool.first.observation_space
         self.action_space = narrowed(self._pool.first.action_space, config.action_low, config.action_high)
         self.rng = generator(config.seed, Stream.WEIGHTS)
 
-        self._state = State(vars(self), ignored=("_constructed", "_prediction_rng"))
+        self._state = State(
+            vars(self), ignored=set(vars(self)) - users_attributes | {"_constructed", "_prediction_rng"}
+        )
         with seeded_layers(derived_seed(config.seed, Stream.WEIGHTS)):
             self._build()
         if not inference_only:
@@ -158,7 +162,7 @@ class Trainer:
     def make_optimizer(self, learning_rate: float | None = None) -> keras.Optimizer:
         """A new optimizer of the configured kind, by default at the configured rate."""
         rate = self.config.learning_rate if learning_rate is None else learning_rate
-        optimizer = make_optimizer(self.config.optimizer, rate, copy=bool(self._state.optimizers()))
+        optimizer = make_optimizer(self.config.optimizer, rate)
         if learning_rate is not None:
             optimizer.learning_rate = learning_rate
         return optimizer
@@ -203,8 +207,7 @@ class Trainer:
         callbacks: Iterable[Callback] = (),
     ) -> History:
         """Train until `total_steps` are done in all, or for `more_steps`. By default the config's budget."""
-        if self.inference_only:
-            raise UsageError("This trainer was made with inference_only=True. Load it again without that.")
+        self._check_whole()
         if total_steps is not None and more_steps is not None:
             raise UsageError("Give total_steps or more_steps, not both.")
         callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks)
@@ -215,6 +218,8 @@ class Trainer:
             budget = total = _count("total_steps", total_steps)
         if more_steps is not None:
             budget = self.steps + _count("more_steps", more_steps)
+        if len(set(self.communicator.gather_all(budget))) > 1:
+            raise UsageError("The ranks have different budgets. Call train with the same steps on all of them.")
         if self._logbook.logged_steps >= budget:
             if self.communicator.rank == 0:
                 spent_notice(self.steps, budget)
@@ -254,27 +259,36 @@ class Trainer:
         usual = self.config.eval_episodes if video is None else 1
         numbers = range(_count("episodes", usual if episodes is None else episodes))
         seed = self.config.seed if seed is None else _count("seed", seed, low=0)
-        with contextlib.nullcontext() if video is None else recording(self.config, Path(video)) as camera:
-            return Evaluation.of(self._sampler.episodes(numbers, seed, Stream.EVALUATION, deterministic, camera))
+        with (
+            recording(self.config, Path(video))
+            if video and launched_rank() == 0
+            else contextlib.nullcontext(()) as camera
+        ):
+            return Evaluation.of(self._sampler.episodes(numbers, seed, Stream.EVALUATION, deterministic, *camera))
 
     def export(self, path: str | Path, format: str = "savedmodel", model_version: int | None = None) -> Path:
         """Write the policy as a `savedmodel` or for `litert`, and return its folder. Rank 0 alone writes."""
         folder = Path(path).expanduser()
         if model_version is not None:
             folder /= str(_count("model_version", model_version, low=0))
-        if self.communicator.rank == 0:
+        if launched_rank() == 0:
             exports.export(self._inference, self._exported_models(), folder, format, self.steps)
         return folder
 
     def save(self, path: str | Path) -> None:
         """Write the whole state into a folder, for `tfrl.load` or `restore`. Under MPI every rank must call it."""
+        self._check_whole()
         folder, sections = RunFolder(path), snapshots.capture(self)
 
         def write() -> None:
             if folder.holds_run() and not folder.read_config().get("snapshot"):
                 raise UsageError(f"{path} holds a run, which a snapshot would overwrite. Choose another folder.")
             with folder.locked():
+                if not folder.config_path.exists():  # so that a save which fails can be tried again
+                    self._write_config(folder, snapshot=True)
                 folder.save(self.steps, sections, keep=1)
+                for other in set(folder.checkpoint_folder.glob("step-*.npz.unused")):
+                    other.unlink()
                 self._write_config(folder, snapshot=True)
 
         self.communicator.on_root(write)
@@ -288,6 +302,8 @@ class Trainer:
         snapshots.restore(
             self, functools.partial(read_checkpoint, folder.path) if folder.path.is_file() else read, path
         )
+        if self._folder is not None:
+            self._folder.note_restored(folder)
         return self
 
     def close(self) -> None:
@@ -413,6 +429,10 @@ class Trainer:
     @functools.cached_property
     def _prediction_rng(self) -> np.random.Generator:
         return generator(self.config.seed, Stream.PREDICTION)
+
+    def _check_whole(self) -> None:
+        if self.inference_only:
+            raise UsageError("This trainer holds only its networks. Load it without inference_only or best.")
 
     def _write_config(self, folder: RunFolder, snapshot: bool = False) -> None:
         folder.write_config(snapshots.algorithm_name(type(self)), record(self.config), snapshot)

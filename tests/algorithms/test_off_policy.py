@@ -74,7 +74,7 @@ def test_an_update_with_popart_matches_numpy(algorithm):
         actions = (actions + (0.2 * FixedNoise.values).clip(-0.5, 0.5)).clip(-1, 1)
     least = np.minimum(*(q(target, batch.next_observations, actions) for target in critics[2:]))
     targets = 4 * batch.rewards + 0.9 * ~batch.terminated * least
-    mean, std = targets.mean(), targets.std()
+    mean, std = targets.mean(), np.sqrt(np.mean(targets**2))
     critics = [np.concatenate([w[:-5], w[-5:-1] / std, (w[-1:] - mean) / std]) for w in critics]
     first, second = (
         descended(lambda w: np.mean((q(w, batch.observations, batch.actions) - (targets - mean) / std) ** 2), w)
@@ -152,6 +152,7 @@ def test_a_time_limit_is_not_a_termination_and_positive_returns_are_not_clipped(
         gradient_steps=50,
         run_eagerly=False,
         lr_schedule="linear",
+        activation="tanh",
         **settings,
     )
     trainer.train(800)

@@ -65,6 +65,7 @@ def ranks_stay_identical():
         small("SAC", popart=True),
         small("DQN", lambda: Noise(action_space=Discrete(3), masked=True), action_masks=True),
         small("VPG", baseline="linear"),
+        small("PPO", sequence_model="gru", sequence_units=2, batch_size=8),  # fewer rows in a minibatch than ranks
         small(CuriousPPO, batch_size=5, whole_episodes=True, **COMPILED),
     ]
     for trainer in trainers:

@@ -21,6 +21,8 @@ def test_nested_masks_combine_with_memory():
     iterate(trainer, 2)
     actions = [*env.received, trainer.predict([0.0], action_mask=mask, deterministic=False)[0]]
     assert {(int(action["a"]), *action["c"]) for action in actions} == {(2, 1, 0)}
+    other = {"a": [1, 0, 0], "c": ([1, 0], [0, 0, 1])}
+    assert trainer.predict([[0.0], [0.0]], action_mask=[mask, other])[0]["c"].tolist() == [[1, 0], [0, 2]]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +37,15 @@ def test_only_legal_actions_are_taken(algorithm, settings):
     assert len(trainer.evaluate(5).returns) == 5
 
 
-@pytest.mark.parametrize(("mask", "message"), [([1, 1], r"shape \(2,\).*needs \(3,\)"), ([0, 0, 0], "no legal action")])
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [
+        ([1, 1], r"shape \(2,\).*needs \(3,\)"),
+        ([0, 0, 0], "no legal action"),
+        ([0, -np.inf, 0], "1 or True"),
+        (([1], [1, 1]), "shape"),
+    ],
+)
 def test_bad_masks_are_named(mask, message):
     with pytest.raises(UsageError, match=message):
         small("PPO", lambda: Masked(mask, spaces.Discrete(3)), action_masks=True)

@@ -132,3 +132,18 @@ def test_the_actor_follows_the_live_weights_in_either_runtime(layer, runtime):
     batch = trainer.rollout(4, deterministic=True)
     assert trainer._sampler.runtime.description.startswith(runtime)
     np.testing.assert_allclose(batch.actions[0], trainer.policy(batch.observations[0]), atol=1e-5)
+
+
+def test_habits_of_ported_environments_are_tolerated():
+    class Ported(Counter):
+        def reset(self, *, seed=None, options=None):
+            result = super().reset()
+            self.np_random = np.random.RandomState(0)
+            return result
+
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            return observation, np.array([reward]), *rest
+
+    trainer = small("PPO", Ported)
+    assert iterate(trainer)["episode/mean_return"] == [trainer.evaluate(1).mean_return] == [6]

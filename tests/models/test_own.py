@@ -25,6 +25,26 @@ class Q(keras.Model):
         return self.last(self.drop(hidden, training=training))
 
 
+class Penalised(layers.Layer):
+    def call(self, inputs):
+        self.add_loss(tf.reduce_sum(inputs))
+        return inputs
+
+
+def test_pretrained_frozen_and_adapted_layers_survive_copying_and_restoring():
+    frozen, adapted, samples = layers.Dense(3), layers.Normalization(), np.float32([[1, 2, 3], [5, 9, 4]])
+    frozen.build((None, 3)), adapted.adapt(samples)
+    frozen.trainable = False
+    trainer = small("DDPG", encoder=keras.Sequential([adapted, frozen]))
+    iterate(trainer)
+    trainer.save("snapshot")
+    restored = small("DDPG", encoder=sequential(layers.Normalization(), layers.Dense(3, trainable=False))).restore(
+        "snapshot"
+    )
+    for network in (trainer.policy, trainer.target_critics[0], restored.critic):
+        np.testing.assert_allclose(network.torso.encoder.own(samples), frozen(adapted(samples)), atol=1e-5)
+
+
 def test_supplied_networks_are_complete_and_keep_their_weights():
     policy, critic, seen = (
         sequential(layers.Dense(1)),
@@ -104,7 +124,10 @@ def test_a_layers_regularizer_is_trained_on():
             "GRU layer .* is stateful",
         ),
         ("PPO", lambda: {"encoder": sequential(layers.ActivityRegularization(l2=1))}, "activity_regularizer"),
-        ("PPO", lambda: {"sequence_model": layers.Dense(2)}, "Keras cell"),
+        ("PPO", lambda: {"sequence_model": layers.GRU(2)}, "Keras cell"),
+        ("SAC", lambda: {"policy": sequential(layers.Dense(2, "softmax"))}, "Remove its softmax"),
+        ("TRPO", lambda: {"policy": sequential(layers.Dense(1, kernel_constraint="non_neg"))}, "constraint"),
+        ("PPO", lambda: {"encoder": Penalised()}, "Penalised calls add_loss"),
         ("TRPO", lambda: dict.fromkeys(("policy", "critic"), sequential(layers.Dense(1))), "share weights"),
     ],
 )

@@ -27,7 +27,7 @@ def test_the_run_folder_holds_settings_logs_and_episodes():
     )
     np.testing.assert_array_equal(history["eval/mean_return"], [np.nan, 6, np.nan])
     assert history["info/count"][0] == 15 / 8
-    wanted = "policy_loss critic_loss policy_loss_change critic_loss_change entropy kl clip_fraction explained_variance mean_value"
+    wanted = "policy_loss critic_loss policy_loss_change critic_loss_change entropy kl clip_fraction explained_variance"
     assert {f"train/{name}" for name in wanted.split()} | {
         "time/collect",
         "time/update",

@@ -1,3 +1,4 @@
+import collections
 import json
 import resource
 import shutil
@@ -11,7 +12,7 @@ import pytest
 from gymnasium import spaces
 
 import tfrl
-from tests.support.envs import Noise
+from tests.support.envs import Counter, Noise
 from tests.support.trainers import ROOT, everything, iterate, small
 from tfrl.storage import checkpoint
 
@@ -132,7 +133,7 @@ def test_a_run_in_use_or_continued_since_is_refused(run):
 
     iterate(tfrl.load("run"), callbacks=[intruder := Intruder()])
     assert intruder.steps_seen == 64
-    with pytest.raises(tfrl.UsageError, match="has continued"):
+    with pytest.raises(tfrl.UsageError, match="another has continued"):
         iterate(stale)
 
 
@@ -178,3 +179,59 @@ def test_runs_stored_by_released_versions_open_whole(stored, capsys):
     assert len(getattr(trainer, "replay", [])) == expected["transitions"]
     assert len(iterate(trainer)["steps"]) == len(expected["steps"]) + 1
     assert "could not be restored" not in capsys.readouterr().err
+
+
+def test_a_restore_from_elsewhere_cannot_overwrite_a_run(run):
+    small("DDPG").save("snapshot")
+    before = contents()
+    with pytest.raises(tfrl.UsageError, match="restored from elsewhere"):
+        iterate(tfrl.load("run").restore("snapshot"))
+    assert contents() == before
+
+
+def test_a_finished_run_without_checkpoints_is_not_started_over(run):
+    shutil.rmtree("run/checkpoints")
+    with pytest.raises(tfrl.UsageError, match="checkpoints are gone"):
+        small("DDPG", run_dir="run", resume_if_exists=True)
+
+
+def test_a_new_budget_and_a_fork_survive_a_kill_before_their_first_checkpoint(run):
+    class Crash(tfrl.Callback):
+        def on_iteration_begin(self, trainer):
+            raise tfrl.NumericalError
+
+    for folder in ("run", "fork"):
+        with pytest.raises(tfrl.NumericalError):
+            tfrl.load("run", run_dir=folder).train(1000, callbacks=[Crash()])
+        assert (tfrl.load(folder).config.total_steps, tfrl.load(folder).steps) == (1000, 64)
+
+
+def test_a_keras_optimizer_and_any_env_kwargs_reload_as_given():
+    kwargs = {"lengths": (2, 3), "timeout": {0: [np.float32(1)]}}
+    first = small(
+        "PPO", Counter, env_kwargs=kwargs, optimizer=keras.optimizers.SGD(0.1), lr_schedule="linear", run_dir="run"
+    )
+    first.train(48)
+    again = tfrl.load("run")
+    assert again.config.env_kwargs == kwargs
+    np.testing.assert_array_equal(everything(again), everything(first))
+
+
+def test_restoring_an_untrained_snapshot_clears_the_optimizers():
+    trainer = small("PPO")
+    trainer.save("snapshot"), iterate(trainer)
+    once = everything(trainer)
+    iterate(trainer.restore("snapshot"))
+    np.testing.assert_array_equal(everything(trainer), once)
+
+
+def test_dict_subclasses_are_kept_and_what_cannot_be_is_named(capsys):
+    class Mine(tfrl.PPO):
+        def build(self):
+            self.visits, self.path = collections.Counter(), Path()
+
+    first = small(Mine)
+    first.visits[1, 2] += 3
+    first.save("snapshot")
+    assert capsys.readouterr().err.count("leave out") == 1
+    assert small(Mine).restore("snapshot").visits.most_common() == [((1, 2), 3)]

@@ -80,8 +80,12 @@ def test_an_exported_memory_replays_a_trial_as_predict_does(memory, format):
 def test_an_exported_q_policy_obeys_its_mask(format):
     trainer = small("DQN", lambda: Noise(action_space=spaces.Discrete(4), masked=True), action_masks=True, popart=True)
     iterate(trainer)
-    outputs = served(trainer, format)(observation=np.zeros((4, 3), np.float32), action_mask=np.eye(4, dtype=bool))
+    serve = served(trainer, format)
+    outputs = serve(observation=np.zeros((4, 3), np.float32), action_mask=np.eye(4, dtype=bool))
     assert list(outputs["action"]) == [0, 1, 2, 3]
+    if format == "savedmodel":
+        with pytest.raises(tf.errors.InvalidArgumentError, match="no legal action"):
+            serve(observation=np.zeros((1, 3), np.float32), action_mask=np.zeros((1, 4), bool))
 
 
 def test_an_export_that_differs_from_the_live_policy_is_not_written():
@@ -101,3 +105,6 @@ def test_exports_replace_their_own_kind_and_can_be_versioned():
     assert set(tf.saved_model.load("models/2").signatures) == {"serving_default", "q_value"}
     with pytest.raises(tfrl.UsageError, match="other format"):
         trainer.export("models/2", "litert")
+    Path("models/2/assets/logo.png").touch()
+    with pytest.raises(tfrl.UsageError, match="would be lost"):
+        trainer.export("models/2")

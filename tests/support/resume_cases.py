@@ -17,11 +17,29 @@ BITS = {"env": "tfrl/BitFlipping-v0", "env_kwargs": {"bits": 5, "continuous": Tr
 CASES = {
     "ppo": ("PPO", ON | {"env": "CartPole-v1", "update_epochs": 2}),
     "trpo-mujoco": ("TRPO", ON | {"env": "Hopper-v5"}),
-    "ppo-trials": ("PPO", ON | {"env": "tfrl/TabularMDP-v0", "sequence_model": "gru", "episodes_per_trial": 5, "whole_episodes": False}),
-    "vpg-seeded-trials": ("VPG", {"env": "CartPole-v1", "rollout_steps": 3, "num_envs": 8, "baseline": "linear", "sequence_model": "gru", "episodes_per_trial": 2, "whole_episodes": False, "jit_compile": False}),
-    "cdq": ("CDQ", OFF | {"env": "Pendulum-v1", "popart": True, "param_noise": 0.2, "action_noise": "ou", "clip_targets": True}),
+    "ppo-trials": (
+        "PPO",
+        ON | {"env": "tfrl/TabularMDP-v0", "sequence_model": "gru", "episodes_per_trial": 5, "whole_episodes": False},
+    ),
+    "vpg-seeded-trials": (
+        "VPG",
+        {
+            "env": "CartPole-v1",
+            "rollout_steps": 3,
+            "num_envs": 8,
+            "baseline": "linear",
+            "sequence_model": "gru",
+            "episodes_per_trial": 2,
+            "whole_episodes": False,
+            "jit_compile": False,
+        },
+    ),
+    "cdq": (
+        "CDQ",
+        OFF | {"env": "Pendulum-v1", "popart": True, "param_noise": 0.2, "action_noise": "ou", "clip_targets": True},
+    ),
     "ddpg-her": ("DDPG", OFF | BITS | {"her": True, "buffer_size": 100}),
-}  # fmt: skip
+}
 
 
 def make(case, run_dir):

@@ -40,7 +40,10 @@ class ActorCritic(Trainer):
         self.policy_optimizer = self.make_optimizer()
         kind = config.optimizer if config.critic_optimizer is None else config.critic_optimizer
         rate = config.learning_rate if config.critic_learning_rate is None else config.critic_learning_rate
-        self.critic_optimizer: keras.Optimizer = make_optimizer(kind, rate, copy=kind is config.optimizer)
+        self.critic_optimizer: keras.Optimizer = make_optimizer(kind, rate)
+        rates = [optimizer.learning_rate for optimizer in (self.policy_optimizer, self.critic_optimizer)]
+        if "lr_schedule" in self._given and not all(isinstance(rate, keras.Variable) for rate in rates):
+            raise UsageError("lr_schedule would be ignored: your optimizer has a schedule of its own. Remove one.")
 
     def _processed(self, batch: Any) -> Any:
         with explained("process_batch"):

@@ -20,6 +20,11 @@ class NPG(OnPolicyTrainer):
                 "Your policy and critic share weights, so the critic's update would move the policy out of its "
                 "trust region. Give each its own layers, or use PPO."
             )
+        for variable in self.policy_variables:
+            if variable.constraint is not None:
+                raise UsageError(
+                    f"A natural-gradient step cannot keep the constraint on {variable.path}. Remove it, or use PPO."
+                )
 
     def policy_loss(self, batch: Rollout) -> tuple[tf.Tensor, Metrics]:
         """The surrogate −mean(π/π_old · A), less the entropy bonus."""

@@ -34,10 +34,12 @@ class OffPolicyTrainer(ActorCritic):
     """Subclass this and write `critic_target` and `policy_loss`."""
 
     Config = OffPolicyConfig
-    Head = deterministic_head
+    Head: ClassVar[Any] = deterministic_head
     #: How many critics there are, and whether the policy has a target too.
     critic_count: ClassVar[int] = 1
     has_target_policy: ClassVar[bool] = True
+    #: The observations and actions of one fixed batch, on which statistics are logged.
+    _reference: tuple[Any, ...] | None
 
     def collect(self) -> Rollout:
         config = self.config
@@ -233,8 +235,7 @@ class OffPolicyTrainer(ActorCritic):
         self.parameter_noise = ParameterNoise(self.policy, config.param_noise) if config.param_noise else None
         if self.parameter_noise is not None:
             self._noise_sigma = self.parameter_noise.sigma
-        #: The observations and actions of one fixed batch, on which statistics are logged.
-        self._reference: tuple[Any, ...] | None = None
+        self._reference = None
 
     def _prepare_training(self) -> None:
         self._replaying = Replaying(self.config, self._agent, self._pool.first, self.communicator, self._learners)

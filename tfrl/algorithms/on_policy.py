@@ -13,6 +13,8 @@ from tfrl.algorithms.baselines import make_baseline
 from tfrl.config.base import Metrics
 from tfrl.config.errors import UsageError
 from tfrl.config.on_policy import OnPolicyConfig
+from tfrl.envs.limits import time_limit
+from tfrl.envs.trials import is_trial_space
 from tfrl.experience.agent import Tensors
 from tfrl.experience.batches import Rollout, without_junk
 from tfrl.experience.inference import Signature
@@ -31,6 +33,7 @@ class OnPolicyTrainer(ActorCritic):
     Config = OnPolicyConfig
     #: The value network, or `None` where `baseline` is another estimate.
     critic: Any
+    _baseline: Any
 
     def collect(self) -> Rollout:
         batch = self.rollout(self.config.rollout_steps, self.config.finishes_episodes)
@@ -50,7 +53,9 @@ class OnPolicyTrainer(ActorCritic):
         features, following = self._flat(batch.observations), self._flat(batch.next_observations)
         steps, mask = batch.episode_steps.ravel(), batch.mask.ravel()
         estimates = [self._baseline.predict(features, steps), self._baseline.predict(following, steps + 1)]
-        returns = self._learn(batch, policy_plan, critic_plan, np.float32(estimates).reshape(2, *batch.mask.shape))
+        returns = self._learn(
+            batch, policy_plan, critic_plan, np.array(estimates, np.float32).reshape(2, *batch.mask.shape)
+        )
         shares = self.communicator.gather_all((features[mask], steps[mask], np.ravel(returns)[mask]))
         self._baseline.fit(*map(np.concatenate, zip(*shares, strict=True)))
         return None
@@ -88,8 +93,8 @@ class OnPolicyTrainer(ActorCritic):
         """A context in which no weight changes, so each network runs once for the same observations."""
         return self._features.open()
 
-    def value(self, observation: Any, state: Any = None, **previous: Any) -> Any:
-        """The value of one raw observation or a batch, in the units of the environment's reward."""
+    def value(self, observation: Any, state: Any = None, action_mask: Any = None, **previous: Any) -> Any:
+        """The value of what `predict` takes, in the units of the environment's reward. It does not depend on a mask."""
         inputs, batch = self._inference.read(observation, state, previous)
         if self.critic is not None:
             return self._inference.run("value", inputs)["value"].reshape(batch)[()]
@@ -208,6 +213,12 @@ class OnPolicyTrainer(ActorCritic):
         self._assemble_learning(
             self.policy.trainable_variables, [] if self.critic is None else self.critic.trainable_variables
         )
+        if is_trial_space(self.observation_space) and config.sequence_model is None:
+            raise UsageError("Trials need a policy with memory. Set sequence_model to gru, lstm or snail.")
+        if "initial_log_std" in self._given and not head.normals:
+            raise UsageError(f"initial_log_std would be ignored: {self.action_space} has no Box. Remove it.")
+        if config.sequence_model is not None and time_limit(self._pool.first) == 1:
+            raise UsageError("Episodes of one step leave nothing to remember. Set episodes_per_trial.")
         if config.keep_episodes and config.run_dir is None and not self.inference_only:
             raise UsageError("keep_episodes needs a run_dir to keep them in.")
 

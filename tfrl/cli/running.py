@@ -15,6 +15,7 @@ from tfrl.config.errors import NumericalError, UsageError, suggestion
 from tfrl.distributed.communicator import world
 from tfrl.distributed.launch import launched_rank, launched_size
 from tfrl.messages import native_stderr_muted
+from tfrl.storage.files import WriteError
 
 
 class Parser(argparse.ArgumentParser):
@@ -63,7 +64,7 @@ def run_command(main: Callable[[list[str]], None]) -> NoReturn:
         main(sys.argv[1:])
     except UsageError as error:
         _fail(f"error: {error}", 2)
-    except NumericalError as error:
+    except (NumericalError, WriteError) as error:
         _fail(f"error: {error}", 1)
     except KeyboardInterrupt:
         status = 130

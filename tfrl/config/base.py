@@ -11,8 +11,10 @@ Activation = Literal["tanh", "relu", "elu", "gelu", "selu", "silu", "leaky_relu"
 Metrics = dict[str, Any]
 
 BUILT_IN_NETWORK = Needs(
-    "a network that tfrl builds, and policy and critic are both yours",
-    lambda config: config.policy is None or config.critic is None,
+    "a network that tfrl builds, and yours are complete",
+    lambda config: (
+        config.policy is None or (config.critic is None and getattr(config, "baseline", "network") == "network")
+    ),
 )
 NAMED_OPTIMIZER = Needs(
     "an optimizer given by name, since a Keras optimizer brings its own rate",
@@ -74,7 +76,9 @@ class Config:
     activation: Activation = setting("tanh", "Activation of the hidden layers.", needs=BUILT_IN_NETWORK)
     layer_norm: bool = setting(False, "Put LayerNorm before each hidden activation.", needs=BUILT_IN_NETWORK)
     image_model: Literal["nature", "small"] = setting(
-        "nature", "The convolutions for images: those of DQN, or two of 16 filters.", needs=BUILT_IN_NETWORK
+        "nature",
+        "The convolutions for images: those of DQN, or two of 16 filters.",
+        needs=Needs("the built-in encoder", lambda config: config.encoder is None and BUILT_IN_NETWORK.holds(config)),
     )
     image_size: tuple[int, int] | None = setting(None, "Resize images to this height and width.", low=1)
     normalize_observations: bool = setting(True, "Standardise vector observations by running statistics.")
@@ -119,6 +123,8 @@ class Config:
 
     def check(self) -> None:
         """Raise `UsageError` if settings contradict each other."""
+        if self.run_dir is not None and not self.run_dir.strip():
+            raise UsageError("run_dir is empty. If it comes from a shell variable, set that.")
         if not isinstance(self.env, str | None) and not callable(self.env) and self.env_kwargs:
             raise UsageError("env_kwargs cannot reach an environment that is already made. Pass an id or a function.")
 

@@ -65,14 +65,43 @@ def recorded(value: Any) -> Any:
         value = sys.modules["keras"].optimizers.serialize(value)
         value["config"].pop("name")
     try:
-        return json.loads(json.dumps(value))
-    except TypeError:
+        return json.loads(json.dumps(_tagged(value), default=lambda number: number.item()))
+    except (AttributeError, ValueError):
         return name_of(value)
 
 
-def is_unimportable(value: Any) -> bool:
+def _tagged(value: Any) -> Any:
+    """`env_kwargs` with what JSON would change, which is tuples and keys that are not text, marked."""
+    if isinstance(value, dict):
+        if all(isinstance(key, str) for key in value):
+            return {key: _tagged(item) for key, item in value.items()}
+        return {"$items": _tagged(list(value.items()))}
+    if isinstance(value, tuple):
+        return {"$tuple": _tagged(list(value))}
+    if getattr(value, "ndim", 0):
+        raise ValueError("an array would come back as a list")
+    return [_tagged(item) for item in value] if isinstance(value, list) else value
+
+
+def untagged(value: Any) -> Any:
+    """The inverse of that marking."""
     if isinstance(value, list):
-        return any(map(is_unimportable, value))
+        return [untagged(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    inner = {key: untagged(item) for key, item in value.items()}
+    return tuple(inner["$tuple"]) if "$tuple" in inner else dict(inner["$items"]) if "$items" in inner else inner
+
+
+def is_unimportable(value: Any, here: bool = False) -> bool:
+    """Whether a recorded value does not say for certain what it was, or cannot be found `here`.
+
+    A name in `__main__` is found again only by the same script or notebook.
+    """
+    if isinstance(value, list):
+        return any(is_unimportable(item, here) for item in value)
+    if isinstance(value, str) and value.startswith("__main__:"):
+        return not (here and hasattr(sys.modules["__main__"], value.partition(":")[2].split(".")[0]))
     return isinstance(value, dict) and value.keys() == {UNIMPORTABLE}
 
 

@@ -157,9 +157,13 @@ def canonical(name: str) -> str:
     return re.sub(r"[-\s]+", "_", name.strip().lstrip("-").lower())
 
 
-@functools.lru_cache(maxsize=64)
 def settings_of(config_class: Any) -> dict[str, Setting]:
     """Every setting of a config class. A field that only changes a default keeps its help and limits."""
+    return _settings_of(config_class)
+
+
+@functools.lru_cache(maxsize=64)
+def _settings_of(config_class: Any) -> dict[str, Setting]:
     hints = typing.get_type_hints(config_class)
     found = {}
     for field in dataclasses.fields(config_class):

@@ -127,7 +127,7 @@ class NPGConfig(OnPolicyConfig):
         1e-3,
         "The critic's step size.",
         needs=Needs(
-            "a critic network with an optimizer given by name and no critic_learning_rate; target_kl sizes the policy's step",
+            "a critic network, an optimizer by name and no critic_learning_rate (target_kl sizes the policy's step)",
             lambda c: CRITIC.holds(c) and c.critic_learning_rate is None and isinstance(c.optimizer, str),
         ),
     )

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import math
 import os
 import pickle
 import sys
@@ -18,6 +19,8 @@ from tfrl.distributed.launch import NO_MPI, launched_size
 
 #: How long other ranks leave for rank 0 to report a mistake that they probably share.
 REPORT_DELAY = 5.0
+#: The tags of messages between two ranks.
+DATA, LEAVING = 1, 2
 
 
 class MpiCommunicator(Communicator):
@@ -43,7 +46,7 @@ class MpiCommunicator(Communicator):
             )
         self._mpi = MPI
         self._world = MPI.COMM_WORLD.Dup()
-        self._joined = 0
+        self._joined, self._neighbour_joined = 0, math.inf
         self._turn: Any = None
         self.rank, self.size = self._world.rank, self._world.size
         machine = self._world.Split_type(MPI.COMM_TYPE_SHARED)
@@ -61,19 +64,22 @@ class MpiCommunicator(Communicator):
         return self._reduce(values, self._mpi.MAX)
 
     def gather(self, value: Any) -> list[Any]:
-        data = pickle.dumps(value)
+        # One rank at a time, and rank 0's own value as it is: a share of a replay can be large.
+        data = pickle.dumps(value) if self.rank else b""
         sizes = self.sum(len(data) * (np.arange(self.size) == self.rank))
-        joined = np.empty(sizes.sum() if self.rank == 0 else 0, np.uint8)
-        self._wait(self._world.Igatherv(data, (joined, sizes) if self.rank == 0 else None))
-        return [pickle.loads(piece.data) for piece in np.split(joined, sizes.cumsum()[:-1])] if self.rank == 0 else []
+        if self.rank:
+            self._poll(self._world.Isend(data, 0, DATA))
+            return []
+        return [value, *(self._receive(rank, sizes[rank]) for rank in range(1, self.size))]
 
     def scatter(self, values: Sequence[Any]) -> Any:
-        pieces = [pickle.dumps(value) for value in values] if self.rank == 0 else [b""] * self.size
+        pieces = [b"", *map(pickle.dumps, values[1:])] if self.rank == 0 else [b""] * self.size
         sizes = self.sum(np.array([len(piece) for piece in pieces]))
-        mine = bytearray(sizes[self.rank])
-        sent = (b"".join(pieces), sizes) if self.rank == 0 else None
-        self._wait(self._world.Iscatterv(sent, mine))
-        return pickle.loads(mine)
+        if self.rank:
+            return self._receive(0, sizes[self.rank])
+        for rank in range(1, self.size):
+            self._poll(self._world.Isend(pieces[rank], rank, DATA))
+        return values[0]
 
     def broadcast(self, value: Any) -> Any:
         data = pickle.dumps(value) if self.rank == 0 else b""
@@ -120,22 +126,31 @@ class MpiCommunicator(Communicator):
         result.set_shape(tensor.shape)
         return result
 
-    def _wait(self, request: Any) -> None:
+    def _receive(self, rank: int, size: int) -> Any:
+        buffer = bytearray(size)
+        self._poll(self._world.Irecv(buffer, rank, DATA))
+        return pickle.loads(buffer)
+
+    def _wait(self, collective: Any) -> None:
         self._joined += 1
-        began = time.monotonic()
+        self._poll(collective)
+
+    def _poll(self, request: Any) -> None:
+        began, neighbour = time.monotonic(), (self.rank - 1) % self.size
         while not request.Test():
             if time.monotonic() - began < 0.05:
                 os.sched_yield()
                 continue
             time.sleep(0.0005)
-            neighbour = (self.rank - 1) % self.size
-            if self._world.iprobe(neighbour) and self._world.recv(source=neighbour) < self._joined:
+            if self._world.iprobe(neighbour, LEAVING):
+                self._neighbour_joined = self._world.recv(None, neighbour, LEAVING)
+            if self._neighbour_joined < self._joined:
                 self.abort(f"rank {neighbour} exited while the others were still waiting for it.")
 
     def _leave(self) -> None:
         with contextlib.suppress(self._mpi.Exception):
             if not self._mpi.Is_finalized():
-                self._world.isend(self._joined, (self.rank + 1) % self.size).wait()
+                self._world.isend(self._joined, (self.rank + 1) % self.size, LEAVING).wait()
 
     def _report_exception(self, kind: type[BaseException], error: BaseException, _: Any) -> None:
         if isinstance(error, UsageError):

@@ -7,21 +7,23 @@ from gymnasium import spaces
 
 
 class TaskDistribution(gymnasium.Env):
-    """An environment whose task stays until `reset_task` changes it."""
+    """An environment whose task stays until `reset_task` sets one. Before that, a seeded reset draws one."""
 
     task: Any = None
+    _chosen = False
 
     def sample_tasks(self, count: int) -> list[Any]:
         raise NotImplementedError
 
     def reset_task(self, task: Any) -> None:
-        self.task = task
+        self.task, self._chosen = task, True
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
         if seed is not None:
             super().reset(seed=seed)
-        if self.task is None:
+        if not self._chosen and (seed is not None or self.task is None):
             self.reset_task(self.sample_tasks(1)[0])
+            self._chosen = False
         return 0, {}
 
 

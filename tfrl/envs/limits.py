@@ -10,7 +10,7 @@ UNLIMITED_EPISODE_STEPS = 10_000
 
 def time_limit(env: Any) -> int | None:
     """The most steps in an episode, from time limits and `episode_bound` attributes, if known."""
-    limits = []
+    limits: list[int | None] = []
     while isinstance(env, gymnasium.Wrapper) and not hasattr(env, "episode_bound"):
         if isinstance(env, gymnasium.wrappers.TimeLimit):
             limits.append(env._max_episode_steps)

@@ -105,7 +105,9 @@ def _make_registered(env_id: str, kwargs: dict[str, Any], config: Config) -> Env
         _check_kwargs(creator, {name: value for name, value in kwargs.items() if name != "max_episode_steps"})
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date")
-            options = {"disable_env_checker": True} | kwargs | ({"max_episode_steps": limit} if limit else {})
+            options: dict[str, Any] = (
+                {"disable_env_checker": True} | kwargs | ({"max_episode_steps": limit} if limit else {})
+            )
             env = gymnasium.make(env_id, **options)
     except gymnasium.error.DependencyNotInstalled as error:
         raise UsageError(f"{env_id} needs a package that is not installed: {error}") from None
@@ -118,11 +120,8 @@ def _make_registered(env_id: str, kwargs: dict[str, Any], config: Config) -> Env
 
 def _check_kwargs(creator: Any, kwargs: dict[str, Any]) -> None:
     """Refuse keywords that `creator` lacks. A class that takes any keyword hands it on to its bases."""
-    takers = (
-        [base.__init__ for base in creator.__mro__ if "__init__" in vars(base)]
-        if isinstance(creator, type)
-        else [creator]
-    )
+    bases = creator.__mro__ if isinstance(creator, type) else ()
+    takers = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)] or [creator]
     known: list[str] = []
     for taker in takers[:-1] or takers:
         parameters = inspect.signature(taker).parameters.values()

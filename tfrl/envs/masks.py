@@ -18,6 +18,7 @@ class MaskReader:
         self._actions = actions
         counts = np.concatenate([part.counts for part in actions.parts if part.is_discrete])
         self._offsets = np.cumsum(counts) - counts
+        self._edges = set(np.cumsum(counts).tolist())
 
     def read(self, env: Any, info: dict[str, Any], final: bool = False) -> np.ndarray:
         """The environment's mask now. After a `final` step nothing need be legal, and then all is."""
@@ -37,20 +38,35 @@ class MaskReader:
         return self.checked(mask)
 
     def flat(self, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-        """A mask that is flat already, or nested as the space is, as `[*batch, size]`."""
-        if isinstance(mask, dict):
-            mask = [part.pick(mask) for part in self._actions.parts if part.is_discrete]
-        if not batch:
-            mask = np.concatenate([np.ravel(piece) for piece in _pieces(mask)])
-        elif isinstance(mask, tuple | list) and np.ndim(mask[0]) > 1:
-            mask = np.concatenate(mask, -1)
-        mask = np.asarray(mask)
-        if mask.shape != (*batch, self.size):
+        """A mask that is flat or nested as the space is, or a batch or a list of such, as `[*batch, size]`."""
+        if batch and isinstance(mask, list) and len(mask) == batch[0] and not np.isscalar(mask[0]):
+            return np.array([self.flat(row) for row in mask])
+        pieces = [np.asarray(piece) for piece in self._pieces(mask)]
+        pieces = [
+            piece.reshape(*batch, -1) if piece.shape[: len(batch)] == batch else piece.ravel()[None, None]
+            for piece in pieces
+        ]
+        edges = np.cumsum([piece.shape[-1] for piece in pieces]).tolist()
+        if any(piece.shape[:-1] != batch for piece in pieces) or edges[-1:] != [self.size] or set(edges) - self._edges:
+            shown = (
+                tuple(piece.shape[-1] for piece in pieces) if not batch else [np.shape(p) for p in self._pieces(mask)]
+            )
             raise UsageError(
-                f"The action mask has shape {mask.shape}, and {self._actions.space} needs {(*batch, self.size)}: "
+                f"The action mask has shape {shown}, and {self._actions.space} needs {(*batch, self.size)}: "
                 "one entry for each value of each discrete choice."
             )
-        return mask.astype(bool)
+        joined = np.concatenate(pieces, -1)
+        if joined.dtype != bool and np.any((joined != 0) & (joined != 1)):
+            raise UsageError("The action mask must hold 1 or True for a legal action, and 0 or False for any other.")
+        return joined.astype(bool)
+
+    def check_in_graph(self, masks: Any) -> None:
+        """Make an exported policy fail on a mask that leaves no legal action."""
+        import tensorflow as tf
+
+        choices = np.searchsorted(self._offsets, np.arange(self.size), "right") - 1
+        legal = tf.cast(masks, tf.float32) @ np.eye(len(self._offsets), dtype=np.float32)[choices]
+        tf.debugging.Assert(tf.reduce_all(legal > 0), ["The action mask leaves no legal action."])
 
     def checked(self, mask: np.ndarray) -> np.ndarray:
         if not self._has_choices(mask):
@@ -60,8 +76,12 @@ class MaskReader:
     def _has_choices(self, mask: np.ndarray) -> bool:
         return bool(np.logical_or.reduceat(mask, self._offsets, -1).all())
 
-
-def _pieces(mask: Any) -> list[Any]:
-    if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
-        return [piece for inner in mask if inner is not None for piece in _pieces(inner)]
-    return [mask]
+    def _pieces(self, mask: Any) -> list[Any]:
+        if isinstance(mask, dict):
+            try:
+                mask = tuple(part.pick(mask) for part in self._actions.parts if part.is_discrete)
+            except (KeyError, IndexError, TypeError):
+                raise UsageError(f"The action mask is not nested as {self._actions.space} is.") from None
+        if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
+            return [piece for inner in mask if inner is not None for piece in self._pieces(inner)]
+        return [mask]

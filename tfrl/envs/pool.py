@@ -15,15 +15,15 @@ FUNCTION_FORM = 'Pass a function that makes the environment, such as `lambda: gy
 class Pool:
     """Makes copies when they are first needed, and closes those that it made when it is dropped."""
 
-    def __init__(self, config: Config, workers: int) -> None:
+    def __init__(self, config: Config, workers: int, trains: bool) -> None:
         self._config = config
         #: Whether there is only the user's one instance, which evaluation then has to borrow.
         self.is_single = is_instance(config.env)
-        if self.is_single and config.num_envs > workers:
+        if self.is_single and trains and config.num_envs > workers:
             raise UsageError(
                 f"num_envs={config.num_envs} needs more than one instance. {FUNCTION_FORM}, or set num_envs=1."
             )
-        if self.is_single and config.eval_every != 0:
+        if self.is_single and trains and config.eval_every != 0:
             raise UsageError(
                 f"Evaluating during training needs a second instance. {FUNCTION_FORM}, or set eval_every=0."
             )

@@ -44,7 +44,7 @@ class Skills(gymnasium.Env):
     episode_bound = 10
 
     def __init__(self) -> None:
-        self.observation_space = spaces.Box(np.float32([-7, -1, -1]), np.float32([7, 1, 1]))
+        self.observation_space = spaces.Box(-7, 7, (3,))
         walk, key, wait = spaces.Box(-0.5, 0.5, (1,)), spaces.Box(-1, 1, (2,)), spaces.Box(0, 1, (1,))
         self.action_space = spaces.Tuple((spaces.Discrete(3), spaces.Tuple((walk, key, wait))))
 

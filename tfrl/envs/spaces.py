@@ -66,6 +66,18 @@ class Part:
     def encoded_size(self) -> int:
         return int(self.counts.sum()) if self.is_one_hot else self.size
 
+    def holds(self, array: np.ndarray) -> bool:
+        """Whether `array` is whole numbers that this part, which is not of floats, can take."""
+        flat = array.reshape(-1, self.size)
+        low, high = (
+            (self.starts, self.starts + self.counts - 1)
+            if self.is_discrete
+            else (0, 255)
+            if self.is_image
+            else (-np.inf, np.inf)
+        )
+        return bool(np.all((low <= flat) & (flat <= high) & (flat == np.round(flat))))
+
     def pick(self, value: Any) -> Any:
         """This part of a nested value."""
         return functools.reduce(operator.getitem, self.path, value)
@@ -123,7 +135,7 @@ def _leaves(space: Space, root: str, path: Path) -> Iterator[tuple[Path, Space]]
         children = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for key, inner in children:
             yield from _leaves(inner, root, (*path, key))
-    elif isinstance(space, (spaces.Box, *DISCRETE)) and math.prod(space.shape or ()):
+    elif isinstance(space, (spaces.Box, *DISCRETE)) and 0 not in (space.shape or ()):
         yield path, space
     else:
         raise UsageError(

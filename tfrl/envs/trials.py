@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from tfrl.config.errors import UsageError
 from tfrl.envs.limits import UNLIMITED_EPISODE_STEPS, time_limit
+from tfrl.envs.rewards import as_float
 from tfrl.envs.spaces import Layout
 
 TRIAL_KEYS = ("observation", "previous_action", "previous_reward", "previous_done")
@@ -28,6 +29,8 @@ class Trials(gymnasium.Wrapper):
         super().__init__(env)
         if episodes < 1:
             raise UsageError(f"A trial needs at least 1 episode, not {episodes}.")
+        if is_trial_space(env.observation_space):
+            raise UsageError("This environment is in trials already. Use either tfrl.Trials or episodes_per_trial.")
         self.episodes = episodes
         limit = time_limit(env)
         self.episode_bound = limit and limit * episodes
@@ -69,7 +72,7 @@ class Trials(gymnasium.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, raw_reward, terminated, truncated, info = self.env.step(action)
-        reward, done = float(raw_reward), terminated or truncated
+        reward, done = as_float(raw_reward), terminated or truncated
         self._returns[-1] += reward
         over = bool(done) and len(self._returns) == self.episodes
         if over:

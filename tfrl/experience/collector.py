@@ -10,6 +10,7 @@ import numpy as np
 
 from tfrl.config.errors import NumericalError, UsageError
 from tfrl.envs.make import OLD_GYM
+from tfrl.envs.rewards import as_float
 from tfrl.envs.trials import step_limit
 from tfrl.experience.agent import Agent
 from tfrl.experience.batches import Rollout
@@ -94,7 +95,7 @@ class Collector:
             actions, finished = each_action(layout, outputs), []
             for row, env, step, keep_reward in active:
                 observation, reward, terminated, truncated, info = step(actions[row])
-                keep_reward(float(reward))
+                keep_reward(reward if type(reward) is float else as_float(reward))
                 if plain is None:
                     senses.write(row, observation, env, info, terminated or truncated)
                 else:
@@ -116,7 +117,7 @@ class Collector:
         log, rewards, env = draft.logs[row], draft.rewards[row][draft.began[row] :], self.envs[row]
         returns = tuple(info.get("episode_returns", ()))
         draft.outcomes.append(Outcome(log.total_with(rewards), log.length + len(rewards), success_of(info), returns))
-        draft.logs[row] = EpisodeLog(generator=env.np_random.bit_generator.state)
+        draft.logs[row] = EpisodeLog(generator=_bits(env).state)
         draft.began[row] = len(draft.rewards[row])
         draft.memory[row] = 0
         self._senses.reset(row, env)
@@ -139,6 +140,11 @@ class Collector:
                 array[rows, ends] = final
         if not all(np.isfinite(array).all() for array in (rewards, *seen, *following) if array.dtype.kind == "f"):
             self._check_finite(seen, draft)
+        for part, array in zip(self.agent.observations.parts, seen, strict=False):
+            if part.is_one_hot and not part.holds(array):
+                raise UsageError(
+                    f"The environment gave a value of {part.name} outside {part.space}. Widen observation_space."
+                )
 
         # A step's place in its episode is its distance from the latest start.
         earlier = -np.array([[log.length] for log in self._logs])
@@ -205,7 +211,7 @@ class Collector:
         if log.length > LOG_LIMIT:
             return False
         if log.generator is not None:
-            env.np_random.bit_generator.state = log.generator
+            _bits(env).state = log.generator
         self._senses.reset(row, env, log.seed)
         total, astray = 0.0, False
         for action in each_action(self.agent.actions, log.joined_actions()) if log.length else ():
@@ -215,7 +221,7 @@ class Collector:
                 return False
             if terminated or truncated:
                 return False
-            total += float(reward)
+            total += as_float(reward)
             self._senses.write(row, observation, env, info)
         for now, before in zip(self._senses.arrays, self._shown, strict=True):
             astray |= not np.array_equal(now[row], before[row])
@@ -240,7 +246,9 @@ class Collector:
             if not np.isfinite(array).all()
         ]
         for row, rewards in enumerate(draft.rewards):
-            faults += [(int(time), row, "reward") for time in np.flatnonzero(~np.isfinite(np.float32(rewards)))]
+            faults += [
+                (int(time), row, "reward") for time in np.flatnonzero(~np.isfinite(np.array(rewards, np.float32)))
+            ]
         if faults:
             time, row, name = min(faults, key=lambda fault: fault[:2])
             earlier_ends = [end for end_row, end, *_ in draft.ends if end_row == row and end < time]
@@ -249,6 +257,11 @@ class Collector:
                 f"Environment {self.indices[row]} gave NaN or infinity in its {name} at step {step} of an "
                 f"episode (step {time + 1} of this rollout). Nothing was learned from it."
             )
+
+
+def _bits(env: Any) -> np.random.BitGenerator:
+    """What is behind `np_random`, which in environments ported from gym is often a RandomState."""
+    return getattr(env.np_random, "bit_generator", None) or env.np_random._bit_generator
 
 
 def _numeric(info: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.config.errors import NumericalError
 from tfrl.envs.limits import time_limit
+from tfrl.envs.rewards import as_float
 from tfrl.envs.trials import step_limit
 from tfrl.experience.actors import Actor
 from tfrl.experience.agent import Agent
@@ -80,6 +81,12 @@ def run_episodes(
         start(row)
     while running:
         each_step()
+        for part, array in zip(senses.parts, senses.arrays, strict=False):
+            if part.is_float and not np.isfinite(array).all():
+                step = running[int(np.argwhere(~np.isfinite(array))[0, 0])][2]
+                raise NumericalError(
+                    f"An evaluation environment gave NaN or infinity in its {part.name} at step {step}."
+                )
         if not deterministic:
             for row, episode in running.items():
                 noise[row] = agent.head.draw(episode[3], 1)
@@ -89,7 +96,7 @@ def run_episodes(
         actions = each_action(agent.actions, outputs)
         for row, episode in list(running.items()):
             observation, reward, terminated, truncated, info = envs[row].step(actions[row])
-            episode[1] += float(reward)
+            episode[1] += as_float(reward)
             episode[2] += 1
             if not (terminated or truncated or episode[2] >= limit):
                 senses.write(row, observation, envs[row], info)

@@ -86,7 +86,7 @@ class Inference:
         trial = is_trial_space(layout.space)
         if unknown := given.keys() - (TRIAL_KEYS[1:] if trial else ()):
             raise UsageError(
-                f"This policy takes no {', '.join(sorted(unknown))}. Only a policy trained on trials has previous_* inputs."
+                f"This policy takes no {', '.join(sorted(unknown))}. Only one trained on trials has previous_* inputs."
             )
         if trial and not (isinstance(observation, dict) and observation.keys() == set(TRIAL_KEYS)):
             if len(given) < 3 and state is not None and np.any(state):
@@ -119,6 +119,8 @@ class Inference:
         return inputs
 
     def _act(self, inputs: Tensors, noise: tf.Tensor) -> Tensors:
+        if self.agent.masked:
+            MaskReader(self.agent.actions).check_in_graph(inputs["action_mask"])
         action, _, state = self.agent.act(inputs, noise)
         outputs = {
             part.name: tf.cast(values, tf.float32 if part.space.dtype == np.float64 else part.space.dtype)
@@ -149,7 +151,7 @@ def read_parts(parts: list[Part], value: Any) -> tuple[Arrays, tuple[int, ...]]:
         try:
             array = np.asarray(
                 [part.pick(each) for each in value] if listed else part.pick(value),
-                np.float64 if part.is_discrete else part.dtype,
+                np.float64,
             )
         except (KeyError, IndexError, TypeError, ValueError):
             raise UsageError(
@@ -161,10 +163,8 @@ def read_parts(parts: list[Part], value: Any) -> tuple[Arrays, tuple[int, ...]]:
             raise UsageError(
                 f"{part.name} has shape {array.shape}. It needs {part.shape}, or a batch axis before that."
             )
-        if part.is_discrete and not np.all(
-            ((i := array.reshape(-1, part.size) - part.starts) >= 0) & (i < part.counts)
-        ):
-            raise UsageError(f"{part.name} has a value outside {part.space}.")
+        if not part.is_float and not part.holds(array):
+            raise UsageError(f"{part.name} has a value that is not a whole number within {part.space}.")
         if part.is_float and not np.isfinite(array).all():
             raise UsageError(f"{part.name} holds NaN or infinity.")
         arrays[part.name] = array.astype(part.dtype).reshape(-1, *part.shape)

@@ -43,13 +43,15 @@ def plan_minibatches(
         return whole_batch(passes, rng)
     units = np.arange(rows) if by_rows else np.flatnonzero(mask)
     steps_in = np.append(mask.sum(1) if by_rows else mask.ravel(), 0)
-    used = -(-int(communicator.sum(len(units))) // size)
+    shares = communicator.sum(len(units) * (np.arange(communicator.size) == communicator.rank))
+    used = -(-int(shares.sum()) // size)
     room = bucket(-(-len(units) // used), -(-size * rows // num_envs))
 
     order = np.full((passes, room * used), -1, np.int32)
     order[:, : len(units)] = rng.permuted(np.tile(units, (passes, 1)), axis=1)
     indices = np.full((passes, most, room), -1, np.int32)
-    indices[:, :used] = order.reshape(passes, room, used).swapaxes(1, 2)  # spreads the gaps evenly
+    # Units are dealt out like cards, each rank going on where the one before stopped, so no minibatch is empty.
+    indices[:, :used] = np.roll(order.reshape(passes, room, used).swapaxes(1, 2), shares[: communicator.rank].sum(), 1)
     counts = communicator.mean(steps_in[indices].sum(-1).astype(np.float32))
     return Plan(rng.integers(2**62, size=(passes, most)), np.int32(used), indices, counts)
 

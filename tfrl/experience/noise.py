@@ -27,6 +27,8 @@ class GaussianNoise(ActionNoise):
 class OrnsteinUhlenbeckNoise(ActionNoise):
     """x ← x − θ x dt + σ sqrt(dt) N(0, 1), from 0 in each episode."""
 
+    position: np.ndarray
+
     def __init__(self, sigma: float, theta: float = 0.15, dt: float = 0.01) -> None:
         self.sigma, self.theta, self.dt = sigma, theta, dt
         self.reset()
@@ -38,4 +40,4 @@ class OrnsteinUhlenbeckNoise(ActionNoise):
         return self.position
 
     def reset(self) -> None:
-        self.position: np.ndarray = np.zeros(1)
+        self.position = np.zeros(1)

@@ -171,7 +171,7 @@ def regroup(rings: list[dict[str, Any]], count: int, capacity: int) -> list[dict
         piece = slice(max(len(records) * index // count, stop - capacity), stop)
         own = records[piece].copy()
         own["live"][-1:] = False
-        if "since" in own.dtype.names:  # an episode's goals must come from within this piece
+        if "since" in (own.dtype.names or ()):  # an episode's goals must come from within this piece
             places = np.arange(len(own))
             finals = np.minimum.accumulate(np.where(own["live"], len(own), places)[::-1])[::-1]
             firsts = np.maximum.accumulate(np.where(np.roll(own["live"], 1), 0, places))

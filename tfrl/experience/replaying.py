@@ -40,9 +40,9 @@ class Replaying:
         format = ReplayFormat(agent.observations, action, agent.actions.mask_size * agent.masked, config.her)
         self._record_bytes = format.record.itemsize
         rings = config.num_envs if self._central else len(communicator.share(config.num_envs))
-        self.buffer = ReplayBuffer if config.replay_buffer is None else find(config.replay_buffer, "replay_buffer")
+        self.buffer: Any = ReplayBuffer if config.replay_buffer is None else find(config.replay_buffer, "replay_buffer")
         if self.buffer is ReplayBuffer:
-            self._check_size(time_limit(env), 1 if self._central else communicator.local_size / communicator.size)
+            self._check_size(time_limit(env))
         if not self.learns:
             self.buffer = None
         elif isinstance(self.buffer, type) or not hasattr(self.buffer, "sample"):
@@ -92,16 +92,18 @@ class Replaying:
             return [[] if rank else rings for rank in ranks]
         return [[rings[index] for index in self._communicator.share(len(rings), rank)] for rank in ranks]
 
-    def _check_size(self, episode: int | None, share_here: float) -> None:
+    def _check_size(self, episode: int | None) -> None:
+        """All of the replay must fit on one machine, since rank 0 gathers it for a checkpoint."""
         config = self._config
         needed, available = (
-            config.buffer_size * self._record_bytes * share_here,
+            config.buffer_size * self._record_bytes,
             psutil.virtual_memory().total,
         )
         if needed > available:
             raise UsageError(
                 f"A replay of buffer_size={config.buffer_size:,} needs {needed / 1e9:,.1f} GB, and this machine has "
-                f"{available / 1e9:,.1f} GB of memory. Lower buffer_size to {config.buffer_size * available // needed // 2:,.0f} or so."
+                f"{available / 1e9:,.1f} GB of memory. "
+                f"Lower buffer_size to {available // self._record_bytes // 2:,} or so."
             )
         least = ((episode or 1) + 1) * config.num_envs
         if config.buffer_size < least:

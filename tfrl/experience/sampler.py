@@ -54,7 +54,9 @@ class Sampler:
         def gather(length: int) -> Rollout:
             actor = self.runtime.actor(len(self.indices))
             behaviour = Sampling(actor, self._agent.head, self.streams(), length, deterministic)
-            return self.gather(behaviour, length, whole_episodes, self.interrupts.check)
+            # Giving up an iteration's second rollout would lose its first.
+            check = (lambda: None) if self.unobserved else self.interrupts.check
+            return self.gather(behaviour, length, whole_episodes, check)
 
         trainer, preprocessor, remaining = self._trainer, self._agent.policy.preprocessor, steps
         if preprocessor.normalizer is not None and trainer.iterations == 0 and not self.unobserved:
@@ -81,7 +83,9 @@ class Sampler:
         batch = self.collector.commit(draft)._replace(
             count=np.float32(total / self._communicator.size),
             progress=np.float32(trainer.steps / trainer.config.total_steps),
-            random=Random(trainer.rng.integers(2**62)),
+            random=Random(
+                np.int64(derived_seed(trainer.config.seed, Stream.BATCH, trainer.steps, self._communicator.rank))
+            ),
             infos=draft.infos if self._keep_infos else None,
         )
         trainer._logbook.add(draft.outcomes, draft.infos)
@@ -94,19 +98,23 @@ class Sampler:
         return max(length, min(bucket(length, steps), steps - 1 + limit) if limit else bucket(length, steps))
 
     def episodes(
-        self, numbers: range, seed: int, stream: Stream, deterministic: bool, camera: Any = None
+        self,
+        numbers: range,
+        seed: int,
+        stream: Stream,
+        deterministic: bool,
+        each_step: Callable[[], None] = lambda: None,
+        env: Any = None,
     ) -> list[Outcome]:
-        """Evaluate the episodes with these numbers. A `camera` is an environment, and a call for each of its steps."""
+        """Evaluate the episodes with these numbers, in `env` if one is given."""
         if not numbers:
             return []
         training = 0 if self._trainer.inference_only else len(self.indices)
         # Many copies make many short episodes quick, and few keep heavy environments cheap.
-        copies = min(len(numbers), max(self._trainer.config.num_envs, 5, min(len(numbers) // 20, 256)))
-        envs = [camera[0]] if camera else self._pool.for_evaluation(copies, training)
+        most = 8 if any(part.is_image for part in self._agent.observations.parts) else 256
+        copies = min(len(numbers), max(self._trainer.config.num_envs, 5, min(len(numbers) // 20, most)))
+        envs = [env] if env is not None else self._pool.for_evaluation(copies, training)
         if self._pool.is_single and training:
             self.collector.astray.add(0)
-        seeds, each_step = (
-            [derived_seed(seed, stream, n) for n in numbers],
-            camera[1] if camera else self.interrupts.check,
-        )
+        seeds = [derived_seed(seed, stream, number) for number in numbers]
         return run_episodes(self._agent, self.runtime.actor(len(envs)), envs, seeds, deterministic, each_step)

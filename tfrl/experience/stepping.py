@@ -70,7 +70,7 @@ class Senses:
                 )
 
 
-def each_action(layout: Layout, parts: Sequence[np.ndarray]) -> Sequence[Any]:
+def each_action(layout: Layout, parts: Sequence[np.ndarray]) -> Any:
     """One action for each row of `parts`, as copies in the space's own types."""
     columns = [
         array.tolist() if type(part.space) is spaces.Discrete else array.astype(part.space.dtype)

@@ -10,8 +10,8 @@ from tfrl.config.code import find
 from tfrl.config.errors import UsageError
 
 
-def make_optimizer(setting: Any, learning_rate: float | None, copy: bool = False) -> keras.Optimizer:
-    """An optimizer by name, or the user's own. One that is in use elsewhere is copied."""
+def make_optimizer(setting: Any, learning_rate: float | None) -> keras.Optimizer:
+    """An optimizer by name, or a copy of the user's own, so that the setting stays as it was given."""
     if isinstance(setting, str) and ":" not in setting:
         return keras.optimizers.get({"class_name": setting, "config": {"learning_rate": learning_rate}})
     optimizer = keras.optimizers.deserialize(setting) if isinstance(setting, dict) else find(setting, "optimizer")
@@ -19,7 +19,7 @@ def make_optimizer(setting: Any, learning_rate: float | None, copy: bool = False
         return optimizer() if learning_rate is None else optimizer(learning_rate)
     if not isinstance(optimizer, keras.Optimizer):
         raise UsageError(f"optimizer must be a name or a Keras 3 optimizer, not {optimizer!r}.")
-    return type(optimizer).from_config(optimizer.get_config()) if copy or optimizer.built else optimizer
+    return type(optimizer).from_config(optimizer.get_config())
 
 
 def rate_factor(schedule: str, progress: float) -> float:

@@ -92,7 +92,8 @@ class Encoder(keras.layers.Layer):
         self.embedding = _embedding(getattr(config, "action_embedding", None), layout) if trial else None
 
     def call(self, inputs: Any, training: bool = False) -> tf.Tensor:
-        features, previous_action = [], []
+        features: list[tf.Tensor] = []
+        previous_action: list[tf.Tensor] = []
         if self.own is not None:
             features.append(flatten(self.own(inputs["observation"] if self.trial else inputs, training=training)))
         for part in self.parts:

@@ -17,7 +17,7 @@ from tfrl.models.encoders import Encoder, dense_layers, orthogonal
 from tfrl.models.heads import Head
 from tfrl.models.memory import Gated, Memory, Recurrent
 from tfrl.models.networks import Duelling, Network, Policy, QFunction, Torso
-from tfrl.models.own import Own, make_independent
+from tfrl.models.own import Own, copy_weights, make_independent
 from tfrl.models.popart import Affine
 from tfrl.models.preprocessor import Preprocessor
 from tfrl.models.snail import Snail
@@ -134,9 +134,13 @@ class NetworkFactory:
         if "sequence_model" in self._own:
             own = self._own["sequence_model"]
             cell = own.fresh()
-            if own.original().built and own.original().weights and not cell.built:
+            if own.original().weights and not cell.weights:
+                if not own.original().built:
+                    raise UsageError(
+                        "Your sequence_model has some weights but is not built. Call its build method first."
+                    )
                 cell.build_from_config(own.original().get_build_config())
-                cell.set_weights(own.original().get_weights())
+                copy_weights(own.original(), cell)
             return Recurrent(cell)
         if kind != "snail":
             return Gated(kind, self.config.sequence_units, min(self.episode_bound or 100, 100))

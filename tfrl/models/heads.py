@@ -153,11 +153,12 @@ class StochasticHead(Head):
 
     def _split(self, outputs: tf.Tensor, mask: Any) -> tuple[Any, Any]:
         """All means and all masked logits, each `None` if there are none."""
-        means, logits = [], []
+        means: list[tf.Tensor] = []
+        logits: list[tf.Tensor] = []
         pieces = tf.split(outputs, [part.encoded_size for part in self.layout.parts], -1)
         for part, piece in zip(self.layout.parts, pieces, strict=True):
             if part.is_discrete and not part.is_one_hot:  # a bit is a choice between logits 0 and x
-                piece = tf.repeat(piece, 2, -1) * np.tile(np.float32([0, 1]), part.size)
+                piece = tf.repeat(piece, 2, -1) * ([0.0, 1.0] * part.size)
             (logits if part.is_discrete else means).append(piece)
         joined = tf.concat(logits, -1) if logits else None
         return tf.concat(means, -1) if means else None, joined if mask is None else tf.where(mask, joined, ILLEGAL)

@@ -60,7 +60,7 @@ class Recurrent(Memory):
 
     def __init__(self, cell: keras.Layer) -> None:
         super().__init__()
-        if not hasattr(cell, "state_size"):
+        if not hasattr(cell, "state_size") or isinstance(cell, keras.layers.RNN):
             raise UsageError(
                 f"sequence_model must be a Keras cell with a state_size, such as keras.layers.GRUCell(64), "
                 f"not {type(cell).__name__}."

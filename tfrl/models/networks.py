@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfrl.config.errors import UsageError
 from tfrl.models.encoders import flatten, through
 from tfrl.models.heads import Head
 from tfrl.models.memory import Memory
@@ -84,6 +85,9 @@ class Network(keras.Model):
         layout = self.preprocessor.layout
         return super().__call__(layout.map(tf.convert_to_tensor, observations), *args, **kwargs)
 
+    def get_config(self) -> dict[str, Any]:
+        raise UsageError("Keras cannot save or clone this model by itself. Use trainer.export or trainer.save.")
+
     def call(self, observations: Any, state: Any = None, training: bool = False) -> tf.Tensor:
         """Outputs for a batch of raw observations, by default at the start of an episode."""
         if state is None and self.state_size:
@@ -123,7 +127,7 @@ class QFunction(Network):
         super().__init__(preprocessor, torso, output_layer)
         self.own = own
 
-    def call(self, observations: Any, actions: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def call(self, observations: Any, actions: tf.Tensor, training: bool = False) -> tf.Tensor:  # type: ignore[override]
         inputs = self.preprocessor.prepare(observations)
         if self.own:
             return self.output_layer(self.torso.step([inputs, actions], training=training)[0])

@@ -18,6 +18,21 @@ def layers_of(model: keras.Layer) -> Iterator[keras.Layer]:
     return iter(model._flatten_layers())
 
 
+def copy_weights(source: keras.Layer, copy: keras.Layer) -> None:
+    """Give `copy` the values of the weights of `source`, and freeze what is frozen there."""
+    for theirs, mine in zip(source.weights, copy.weights, strict=True):
+        mine.assign(theirs)
+        mine.trainable = theirs.trainable
+    refresh(copy)
+
+
+def refresh(model: keras.Layer) -> None:
+    """Call after assigning weights. Keras's Normalization computes with constants that it made from them."""
+    for layer in layers_of(model):
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()
+
+
 class Own:
     """The source of a network that a setting supplies: a model, or a function of the two spaces."""
 
@@ -30,6 +45,7 @@ class Own:
         """The supplied model itself."""
         if self._first is None:
             self._first = self._made()
+            self._supplies_weights = bool(self._first.weights)
         return self._first
 
     def fresh(self) -> keras.Layer:
@@ -38,22 +54,21 @@ class Own:
         shared = {id(layer) for layer in layers_of(first) if layer.variables or not layer.built}
         return self._cloned(made) if any(id(layer) in shared for layer in layers_of(made)) else made
 
-    def copy(self, *example: Any) -> keras.Layer:
-        """A fresh model, with the supplied weights if there are any yet."""
-        model = self.fresh()
-        if self.original().built:
-            self.call(model, *example)
-            model.set_weights(self.original().get_weights())
+    def copy(self, inputs: Any) -> keras.Layer:
+        """A fresh model, built for `inputs`, with whatever weights were supplied."""
+        model, original = self.fresh(), self.original()
+        if self._supplies_weights:
+            for each in (original, model):
+                self.call(each, inputs)
+            copy_weights(original, model)
         return model
 
     def call(self, model: keras.Layer, inputs: Any) -> tf.Tensor:
         """Run `model` once, which builds it, and check that it takes these inputs."""
         expected = getattr(model, "inputs", None) if isinstance(model, keras.Sequential | keras.Function) else None
-        given = [tuple(x.shape[1:]) for x in tf.nest.flatten(inputs)]
-        if expected and sorted(tuple(x.shape[1:]) for x in expected if None not in x.shape[1:]) not in (
-            [],
-            sorted(given),
-        ):
+        given = [x.shape[1:] for x in tf.nest.flatten(inputs)]
+        fits = [any(shape.is_compatible_with(x.shape[1:]) for shape in given) for x in expected or ()]
+        if expected and (len(expected) != len(given) or not all(fits)):
             shapes = tf.nest.map_structure(lambda x: str(tuple(x.shape[1:])), inputs)
             raise UsageError(
                 f"Your {self.role} takes inputs of shape {[tuple(x.shape[1:]) for x in expected]}, and it will "
@@ -62,10 +77,20 @@ class Own:
         outputs = model(inputs, training=False)
         if not tf.is_tensor(outputs):
             raise UsageError(f"Your {self.role} must return one tensor, not a {type(outputs).__name__}.")
+        for layer in layers_of(model):
+            if layer._losses:
+                raise UsageError(
+                    f"Your {self.role}'s {type(layer).__name__} calls add_loss. Add that in a loss hook instead."
+                )
         return outputs
 
     def check_size(self, model: keras.Layer, inputs: Any, size: int, meaning: str) -> None:
-        shape = self.call(model, inputs).shape[1:]
+        outputs = self.call(model, inputs)
+        shape = outputs.shape[1:]
+        if size > 1 and np.min(outputs) > 0 and np.allclose(np.sum(outputs, -1), 1, rtol=0, atol=1e-6):
+            raise UsageError(
+                f"Your {self.role} returns probabilities, and it must return {meaning}. Remove its softmax."
+            )
         if shape.num_elements() != size:
             raise UsageError(
                 f"Your {self.role} has outputs of shape {tuple(shape)}, and it needs size {size}: {meaning}. "
@@ -74,6 +99,8 @@ class Own:
 
     def _made(self) -> keras.Layer:
         model = self._source
+        if isinstance(model, type) and model.__module__.startswith("keras."):
+            raise UsageError(f"{self.role} must be a layer that is made, such as {model.__name__}(64), not its class.")
         if callable(model) and not isinstance(model, keras.Layer):
             if type(model).__module__.startswith("tf_keras"):
                 raise UsageError(f"Your {self.role} is a legacy Keras model. Build it with `import keras`.")
@@ -147,3 +174,4 @@ def make_independent(twin: keras.Layer, first: keras.Layer) -> None:
             mine.trainable = False
         elif mine is not theirs and len(mine.shape) > 1 and np.array_equal(mine.numpy(), theirs.numpy()):
             mine.assign(rng.permuted(mine.numpy()))
+    refresh(twin)

@@ -44,6 +44,9 @@ class PopArt(keras.layers.Layer):
         weight = tf.maximum(1 / (count + 1), self.rate)
         shift = batch_mean - mean
         variance = (1 - weight) * (std**2 + weight * shift**2) + weight * batch_variance
+        # The first targets may lie close together and far from the predictions. Errors of hundreds of
+        # σ would then fill Adam's second moments, and stall the critic for thousands of steps.
+        variance += tf.cast(count == 0, tf.float64) * shift**2
         mean += weight * shift
         # The floor keeps constant targets from blowing up the output layer.
         floor = tf.maximum(1e-2 * tf.abs(mean), 1e-4)

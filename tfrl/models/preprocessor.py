@@ -44,7 +44,7 @@ class Normalizer(keras.layers.Layer):
         mean, variance = mean + shift, np.maximum((count * variance + sums[2]) / merged - shift**2, 0)
         high = mean.astype(np.float32)
         self.moments.value.assign(np.stack([merged, mean, variance]), read_value=False)
-        self.affine.value.assign(np.float32([high, mean - high, (variance + 1e-8) ** -0.5]), read_value=False)
+        self.affine.value.assign(np.array([high, mean - high, (variance + 1e-8) ** -0.5], np.float32), read_value=False)
 
 
 class Preprocessor(keras.layers.Layer):

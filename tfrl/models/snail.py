@@ -55,7 +55,8 @@ class Snail(Memory):
             earlier = tf.where(_delayed(episodes, dilation) == episodes, _delayed(later, dilation), 0.0)
             stream = _append_gated(stream, now + earlier)
         visible = (episodes == tf.transpose(episodes, [0, 2, 1])) & np.tri(length, dtype=bool)
-        return tf.concat([stream, self._attend(*tf.split(self.attention(stream), 3, -1), visible)], -1)
+        queries, keys, values = tf.split(self.attention(stream), 3, -1)
+        return tf.concat([stream, self._attend(queries, keys, values, visible)], -1)
 
     def _attend(self, queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, visible: tf.Tensor) -> tf.Tensor:
         scores = tf.matmul(queries, keys, transpose_b=True) / math.sqrt(self.filters)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import keras
 
+from tfrl.models.own import refresh
+
 
 class Targets:
     """Starts each target as a frozen copy. Moving statistics follow as the weights do."""
@@ -18,6 +20,8 @@ class Targets:
         for source, follower in self._weights:
             follower.assign(source)
             follower.trainable = False
+        for _, target in pairs:
+            refresh(target)
 
     def move(self, tau: float) -> None:
         """Polyak averaging: target ← target + τ (source − target)."""

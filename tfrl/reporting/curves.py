@@ -69,6 +69,8 @@ def grouped(runs: list[Run]) -> tuple[str, dict[str, list[Run]]]:
         label = [_shown(run.settings["algo"])] + [_shown(run.settings["env"])] * differing("env", runs)
         names = [name for name in run.settings if name not in _SAME_EXPERIMENT | {"algo", "env"}]
         label += [f"{name}={_shown(run.settings[name])}" for name in names if differing(name, alike)]
+        if any(other.settings.get("seed") == run.settings.get("seed") for other in groups.get(", ".join(label), ())):
+            label.append(run.name)  # the same seed again: it differs in code that the settings do not show
         groups.setdefault(", ".join(label), []).append(run)
     return "" if differing("env", runs) else _shown(runs[0].settings["env"]), groups
 

@@ -19,8 +19,8 @@ SUFFIXES = (".mp4", ".webm", ".gif")
 
 
 @contextlib.contextmanager
-def recording(config: Config, path: Path) -> Iterator[tuple[Any, Callable[[], None]]]:
-    """An environment that renders, and a function that adds its present frame to the video at `path`."""
+def recording(config: Config, path: Path) -> Iterator[tuple[Callable[[], None], Any]]:
+    """A function that adds a frame to the video at `path`, and the environment that it renders."""
     if path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"The video's name must end in {', '.join(SUFFIXES)}, not {path.name!r}.")
     if not (importlib.util.find_spec("imageio") and importlib.util.find_spec("imageio_ffmpeg")):
@@ -40,7 +40,7 @@ def recording(config: Config, path: Path) -> Iterator[tuple[Any, Callable[[], No
     }[path.suffix.lower()]
     try:
         with imageio.get_writer(partial.absolute(), **options) as writer:
-            yield env, lambda: writer.append_data(_frame(env))  # type: ignore[attr-defined]
+            yield lambda: writer.append_data(_frame(env)), env  # type: ignore[attr-defined]
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """The checkpoint file: a zip of JSON and NumPy arrays, in sections that are read separately."""
 
+import errno
 import json
 import zipfile
 from collections.abc import Iterable
@@ -52,9 +53,9 @@ def read_checkpoint(path: Path, names: Iterable[str]) -> Sections:
             version = json.loads(archive.read("format.json"))["format_version"]
             if version <= FORMAT_VERSION:
                 return {name: json.loads(archive.read(f"{name}.json"), object_hook=fetch) for name in names}
-    except (FileNotFoundError, PermissionError):
-        raise
     except Exception as error:  # damage reaches zipfile, NumPy and json in many forms
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (None, errno.EINVAL):
+            raise  # the machine's fault, not the file's
         raise DamagedCheckpoint(f"The checkpoint {path} is damaged ({error}).") from None
     raise newer_format(path, version)
 

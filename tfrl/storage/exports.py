@@ -19,7 +19,8 @@ from tfrl.experience.inference import Arrays, Inference, Signature
 from tfrl.storage.files import replacing_folder
 
 LITERT_FILE = "policy.tflite"
-_OWN_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra", LITERT_FILE}
+#: Marks a folder as an export, with the steps trained and the files that belong to it.
+NOTE = Path("assets.extra", "tfrl.json")
 Runner = Callable[[str, Arrays], dict[str, Any]]
 
 
@@ -27,22 +28,29 @@ def export(inference: Inference, models: list[keras.Layer], folder: Path, format
     """Write an export into `folder`, which must be new, empty or an earlier export."""
     if format not in ("savedmodel", "litert"):
         raise UsageError(f"format must be savedmodel or litert, not {format!r}.")
-    if folder.exists() and (folder.is_file() or {path.name for path in folder.iterdir()} - _OWN_FILES):
+    if folder.is_file() or _files(folder) - set(_note(folder).get("files", ())):
         raise UsageError(f"{folder} holds something other than an export, which would be lost. Choose a new folder.")
-    if folder.exists() and any(folder.iterdir()) and (folder / LITERT_FILE).exists() != (format == "litert"):
+    if _files(folder) and (folder / LITERT_FILE).exists() != (format == "litert"):
         raise UsageError(f"{folder} holds an export in the other format, which would be lost. Choose a new folder.")
     weights = float_weights(models)
     with replacing_folder(folder) as partial, litert_muted():
         run = (_write_litert if format == "litert" else _write_saved_model)(inference, weights, partial)
         _check(inference, run)
-        (partial / "assets.extra").mkdir()
-        (partial / "assets.extra" / "tfrl.json").write_text(json.dumps({"steps": steps}))
+        (partial / NOTE).parent.mkdir()
+        (partial / NOTE).write_text(json.dumps({"steps": steps, "files": sorted(_files(partial) | {NOTE.as_posix()})}))
 
 
 def exported_steps(folder: Path) -> int | None:
     """How long the policy in an export had trained."""
-    note = folder / "assets.extra" / "tfrl.json"
-    return json.loads(note.read_text())["steps"] if note.exists() else None
+    return _note(folder).get("steps")
+
+
+def _note(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / NOTE).read_text()) if (folder / NOTE).exists() else {}
+
+
+def _files(folder: Path) -> set[str]:
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir()}
 
 
 def _trace(signature: Signature, weights: list[keras.Variable], values: list[Any]) -> Any:
@@ -109,6 +117,8 @@ def _probe(inference: Inference, rows: int = 5) -> Arrays:
             noise = rng.uniform(0, 255, (rows, part.size)) if part.is_image else rng.normal(size=(rows, part.size))
             values = np.clip(noise, *float32_bounds(part.space))
         inputs[part.name] = values.reshape(rows, *part.shape).astype(part.dtype)
-    inputs["action_mask"] = rng.random((rows, agent.actions.mask_size)) < 0.7
+    inputs["action_mask"] = np.ones((rows, agent.actions.mask_size), bool)
+    if agent.masked and next(part for part in agent.actions.parts if part.is_discrete).counts[0] > 1:
+        inputs["action_mask"][::2, 0] = False
     inputs["state"] = rng.uniform(0, 0.5, (rows, agent.state_size)).astype(np.float32)
     return inputs

@@ -10,6 +10,10 @@ from typing import BinaryIO
 from tfrl.config.errors import UsageError
 
 
+class WriteError(OSError):
+    """A file could not be written, and what it was to replace is as it was."""
+
+
 def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
@@ -27,6 +31,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise WriteError(f"Cannot write {path}: {error.strerror}. Earlier files are untouched.") from None
     finally:
         partial.unlink(missing_ok=True)
 
@@ -40,6 +46,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
     try:
         for leftover in (partial, old):
             shutil.rmtree(leftover, ignore_errors=True)
+        make_folder(partial)
         yield partial
         if path.exists():
             path.rename(old)

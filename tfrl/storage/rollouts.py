@@ -22,4 +22,6 @@ def save_rollout(run: Path, steps: int, agent: Agent, batch: Rollout, communicat
     if shares := communicator.gather(arrays):
         make_folder(run / "episodes")
         with replacing(run / "episodes" / f"step-{steps:012d}.npz") as file:
-            np.savez_compressed(file, **{name: np.concatenate([share[name] for share in shares]) for name in arrays})
+            np.savez_compressed(
+                file, allow_pickle=False, **{name: np.concatenate([share[name] for share in shares]) for name in arrays}
+            )

@@ -32,6 +32,8 @@ class RunFolder:
     """A run, or a snapshot, which is a run folder with one checkpoint and no logs."""
 
     def __init__(self, path: str | Path) -> None:
+        if not str(path).strip():
+            raise UsageError("The folder's name is empty. If it comes from a shell variable, set that.")
         self.path = Path(path).expanduser().absolute()
         self.name = str(path)
         self.config_path = self.path / "config.json"
@@ -107,14 +109,23 @@ class RunFolder:
             if not self.config_path.exists():
                 write_config(self)
             self._known = self.checkpoints()[-1:]
+            if not self._known and (self.path / "policy").exists():
+                raise UsageError(f"{self.name} holds a finished run whose checkpoints are gone. Use another folder.")
         return bool(self._known)
+
+    def note_restored(self, source: "RunFolder") -> None:
+        """The trainer's state now comes from `source`. From anywhere else, it cannot continue this run."""
+        self._known = self.checkpoints()[-1:] if source.path.resolve() == self.path.resolve() else []
 
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
         """Hold the lock for the trainer that claimed the folder, unless another has gone on with the run."""
         with self.locked():
             if self.checkpoints()[-1:] != self._known:
-                raise UsageError(f"Another trainer has continued {self.name} since. Load it again.")
+                raise UsageError(
+                    f"The run in {self.name} is not where this trainer is: another has continued it, or this one "
+                    "was restored from elsewhere. Load the run again, or train in a new run_dir."
+                )
             try:
                 yield
             finally:
@@ -136,17 +147,17 @@ class RunFolder:
 
     def checkpoints(self) -> list[Path]:
         """Oldest first."""
-        return sorted(self.checkpoint_folder.glob("step-*.npz"))
+        return sorted(self.checkpoint_folder.glob(f"step-{'[0-9]' * 12}.npz"))
 
     def save(self, steps: int, sections: Sections, keep: int) -> None:
         make_folder(self.checkpoint_folder)
         path = self.checkpoint_folder / f"step-{steps:012d}.npz"
         write_checkpoint(path, sections)
-        # Any later one was damaged, or is from a future that this run has gone back on.
-        kept = [checkpoint for checkpoint in self.checkpoints() if checkpoint <= path][-keep:]
-        for stale in (*self.checkpoints(), *self.checkpoint_folder.glob(".*.partial")):
-            if stale not in kept:
-                stale.unlink()
+        for later in self.checkpoints():
+            if later > path:  # it was damaged, and the run has gone on from an earlier one
+                later.rename(f"{later}.unused")
+        for stale in (*self.checkpoints()[:-keep], *self.checkpoint_folder.glob(".*.partial")):
+            stale.unlink()
 
     def save_best(self, sections: Sections) -> None:
         make_folder(self.checkpoint_folder)
@@ -154,9 +165,7 @@ class RunFolder:
 
     def read_best(self, names: Iterable[str]) -> Sections:
         if not self.best.exists():
-            raise UsageError(
-                f"{self.name} has no best policy, since it was never evaluated in training. Leave out --best."
-            )
+            raise UsageError(f"{self.name} has no best policy: it was never evaluated. Leave out --best.")
         return read_checkpoint(self.best, names)
 
     def read_newest(self, names: Iterable[str]) -> Sections:
@@ -174,6 +183,8 @@ class RunFolder:
                 continue
             if damage:
                 notice(f"{' '.join(damage)} Using the earlier {path.name} instead.")
+            # A new budget is in config.json before any checkpoint has it.
+            sections["manifest"]["settings"]["total_steps"] = self.read_config()["total_steps"]
             return sections
         raise UsageError(
             " ".join(damage) or f"{self.name} has no checkpoint yet. To start it again, use --resume-if-exists."

@@ -94,8 +94,8 @@ def _check_fit(trainer: Any, manifest: dict[str, Any], place: object) -> None:
         raise UsageError(f"{place} was trained by {manifest['class']}, and this is {type(trainer).__name__}.")
     settings = record(trainer.config)
     del settings["seed"]
-    if manifest["settings"]["num_envs"] < settings["num_envs"] == trainer.communicator.size:
-        del settings["num_envs"]  # it has risen to the number of workers
+    if manifest["settings"]["num_envs"] < settings["num_envs"]:
+        del settings["num_envs"]  # it can rise, as it does for more workers
     check_agreement(manifest["settings"], settings, place)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config.errors import NumericalError, UsageError
+from tfrl.messages import notice
+from tfrl.models.own import refresh
 
 _NOT_PLAIN = object()
 
@@ -20,18 +22,19 @@ def raw(variable: Any) -> tf.Variable:
 
 
 class State:
-    """The attributes that a trainer got after this object was made.
+    """A trainer's attributes, but for those that are `ignored`.
 
     Models, variables and optimizers are found in lists, dicts and `tf.Module`s too. Numbers,
     arrays, NumPy generators and containers of those are plain data.
     """
 
-    def __init__(self, attributes: dict[str, Any], ignored: Sequence[str] = ()) -> None:
-        self._all, self._earlier = attributes, {*attributes, *ignored}
+    def __init__(self, attributes: dict[str, Any], ignored: set[str]) -> None:
+        self._all, self._ignored = attributes, ignored
+        self._reported: set[str] = set()
 
     @property
     def _attributes(self) -> dict[str, Any]:
-        return {name: value for name, value in self._all.items() if name not in self._earlier}
+        return {name: value for name, value in self._all.items() if name not in self._ignored}
 
     def models(self) -> dict[str, keras.Layer]:
         return self._found(keras.Layer)
@@ -98,7 +101,20 @@ class State:
         }
 
     def plain(self) -> dict[str, Any]:
-        return plain_state(self._attributes)
+        """The plain data. Any attribute that a checkpoint cannot hold is named, once."""
+        state = plain_state(self._attributes)
+        for name, value in _walk({name: value for name, value in self._attributes.items() if name not in state}, ""):
+            held = isinstance(value, keras.Layer | keras.Optimizer | keras.Variable | tf.Variable)
+            if (
+                not (held or callable(value) or type(value).__module__.startswith("tfrl.") or value is None)
+                and name not in self._reported
+            ):
+                self._reported.add(name)
+                notice(
+                    f"Checkpoints leave out self.{name}, a {type(value).__name__}. "
+                    "Keep state in variables, arrays or plain containers."
+                )
+        return state
 
     def load(self, weights: dict[str, np.ndarray], slots: dict[str, Any] | None, place: object) -> None:
         """Assign stored values, after checking that every one of them fits."""
@@ -116,6 +132,10 @@ class State:
             optimizer = optimizers[name]
             if stored["trains"] and not optimizer.built:
                 optimizer.build([variables[trained] for trained in stored["trains"]])
+            if optimizer.built and not stored["trains"]:  # it was stored before its first step
+                fresh = type(optimizer).from_config(optimizer.get_config())
+                fresh.build(_trained_by(optimizer))
+                stored["values"] += [np.asarray(slot) for slot in fresh.variables[len(stored["values"]) :]]
             if stored["trains"] and len(stored["values"]) != len(optimizer.variables):
                 raise refuse(f"{name} is another kind of optimizer")
             pairs += [(name, *pair) for pair in zip(optimizer.variables, stored["values"], strict=False)]
@@ -124,6 +144,8 @@ class State:
                 raise refuse(f"{name} has shape {value.shape} there and {tuple(variable.shape)} here")
         for _, variable, value in pairs:
             variable.assign(value)
+        for model in self.models().values():
+            refresh(model)
 
     def _found(self, kinds: Any) -> dict[str, Any]:
         return {name: value for name, value in _walk(self._attributes, "") if isinstance(value, kinds)}
@@ -138,7 +160,7 @@ def _walk(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         value = {key: inner for key, inner in vars(value).items() if not key.startswith(("_self_", "_tf_"))}
     if isinstance(value, dict | list | tuple):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _walk(inner, f"{name}/{key}" if name else key)
+            yield from _walk(inner, f"{name}/{key}" if name else str(key))
     else:
         yield name, value
 
@@ -149,7 +171,13 @@ def plain_state(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_plain_state(owner: Any, state: dict[str, Any]) -> None:
-    vars(owner).update({name: _decoded(data) for name, data in state.items()})
+    for name, data in state.items():
+        value, current = _decoded(data), vars(owner).get(name)
+        if isinstance(value, dict) and isinstance(current, dict):  # a Counter or a defaultdict stays one
+            current.clear()
+            current.update(value)
+        else:
+            vars(owner)[name] = value
 
 
 def _encoded(value: Any) -> Any:
@@ -168,6 +196,8 @@ def _encoded(value: Any) -> Any:
         return ["tensor", np.asarray(value)]
     if isinstance(value, np.random.Generator):
         return ["generator", value.bit_generator.state]
+    if isinstance(value, dict):
+        value = dict(value)
     if type(value) not in (list, tuple, set, dict, collections.deque):
         return _NOT_PLAIN
     items = [_encoded(item) for item in (value.items() if isinstance(value, dict) else value)]
