@@ -93,6 +93,21 @@ def unbuilt(self):
             {"critic_target": lambda self, b: b.rewards[:, None]},
             "critic_target must return one value",
         ),
+        (
+            "PPO",
+            {
+                "build": lambda self: [with_scale(self), self.critic_variables.append(self.scale)],
+                "policy_loss": scaled_loss,
+            },
+            "nothing optimises it",
+        ),
+        (
+            "DDPG",
+            {"critic_loss": lambda self, b: b.mean(self.critic(b.observations, b.actions)[:, None] - b.targets)},
+            "drop the last axis",
+        ),
+        ("DDPG", {"build": lambda self: setattr(self, "critic", keras.Sequential())}, "replaced self.critic"),
+        ("PPO", {"Config": type("Config", (tfrl.PPO.Config,), {"gamma": 0.5})}, "gamma needs a type"),
         ("Trainer", {"collect": lambda self: None}, "took no steps"),
     ],
 )
@@ -153,3 +168,24 @@ def test_a_config_that_is_no_dataclass_is_refused():
 
     with pytest.raises(tfrl.UsageError, match="@dataclass"):
         Mine()
+
+
+@pytest.mark.parametrize("calls_super", [False, True])
+def test_an_algorithm_builds_its_own_parts_once_whatever_a_subclass_does(calls_super):
+    class Mine(tfrl.SAC):
+        def build(self):
+            if calls_super:
+                super().build()
+
+    trainer = small(Mine)
+    assert sum(variable is trainer.log_temperature for variable in trainer.policy_variables) == 1
+
+
+def test_an_operation_that_xla_lacks_is_named():
+    class Mine(tfrl.DDPG):
+        def process_batch(self, batch):
+            tf.print(batch.rewards)
+            return batch
+
+    with pytest.raises(tfrl.UsageError, match="jit_compile=False"):
+        iterate(small(Mine, run_eagerly=False))

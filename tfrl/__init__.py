@@ -27,6 +27,9 @@ _NEED_TENSORFLOW = {
     "compiled": "learning.compiler",
     "Rollout": "experience.batches",
     "Transitions": "experience.batches",
+    "BoxHead": "models.unit_heads",
+    "GreedyHead": "models.unit_heads",
+    "SquashedGaussianHead": "models.unit_heads",
     "ReplayBuffer": "experience.replay",
 }
 _HOMES = _NEED_TENSORFLOW | {

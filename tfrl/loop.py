@@ -107,7 +107,8 @@ class Loop:
         if trainer.steps == steps:
             raise UsageError("collect() took no steps. Call self.rollout(...), or add your own steps to self.steps.")
         collected, self.whole = time.monotonic(), False
-        trainer.record(trainer.update(batch) or {})
+        if (metrics := trainer.update(batch)) is not None:
+            trainer.record(metrics)
         trainer._end_iteration()
         self.whole = True
         self.logbook.seconds["collect"] += collected - began

@@ -157,6 +157,10 @@ class Trainer:
 
     def record(self, metrics: Mapping[str, Any]) -> None:
         """Log the mean of each scalar as `train/<name>`, or the largest if its name starts with `max_`."""
+        if not isinstance(metrics, Mapping):
+            raise UsageError(
+                f"Metrics, such as those that update returns, must be a dict, not {type(metrics).__name__}."
+            )
         self._logbook.recorder.record(metrics)
 
     def make_optimizer(self, learning_rate: float | None = None) -> keras.Optimizer:
@@ -323,13 +327,14 @@ class Trainer:
         return summary.as_html(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_constructed" in vars(self) and (name in settings_of(self.Config) or name == "config"):
-            current = vars(self).get(name, self)
-            if current is self or isinstance(current, keras.Layer | keras.Optimizer):
-                raise AttributeError(
-                    f"{name} cannot be set on a trainer, whose updates are compiled. Construct a new one. "
-                    "To change a rate, assign to an optimizer's learning_rate."
-                )
+        current = vars(self).get(name, self)
+        is_setting = current is self and (name in settings_of(self.Config) or name == "config")
+        is_traced = isinstance(current, keras.Layer | keras.Optimizer | keras.Variable | tf.Variable)
+        if "_constructed" in vars(self) and (is_setting or (is_traced and value is not current)):
+            raise AttributeError(
+                f"{name} cannot be set on a trainer, whose updates are compiled. Construct a new one, "
+                "or assign to a variable or to an optimizer's learning_rate."
+            )
         super().__setattr__(name, value)
 
     # What the two families extend.
@@ -406,10 +411,14 @@ class Trainer:
         actions = Layout(self.action_space, "action")
         factory = NetworkFactory(config, observations, actions, time_limit(self._pool.first))
         self._assemble(factory, type(self).Head(actions, config))
-        policy = self.policy
+        networks = self._state.models()
+        inherited = next(c.build for c in type(self).__mro__ if c.__module__.startswith("tfrl."))  # type: ignore[attr-defined]
+        if type(self).build is not inherited:  # an algorithm needs its own, whether or not a subclass calls it
+            inherited(self)
         self.build()
-        if self.policy is not policy:
-            raise UsageError("build() replaced self.policy. Pass your own network as the setting policy= instead.")
+        for name in networks:
+            if self._state.models().get(name) is not networks[name]:
+                raise UsageError(f"build() replaced self.{name}. Pass your own networks as policy= or critic= instead.")
         models = self._state.models()
         for name, model in models.items():
             if not model.built:

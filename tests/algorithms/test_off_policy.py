@@ -240,6 +240,40 @@ def test_each_option_changes_what_is_learned(option):
     assert not np.allclose(flat(plain.policy_variables), flat(changed.policy_variables), rtol=0, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "option"),
+    [
+        ("SAC", {"target_entropy": 5}),
+        ("SAC", {"initial_temperature": 2}),
+        ("TD3", {"target_noise": 1}),
+        ("TD3", {"target_noise_clip": 0}),
+    ],
+    ids=str,
+)
+def test_each_option_of_one_algorithm_changes_what_is_learned(algorithm, option):
+    plain, changed = (small(algorithm, **PLAIN | extra) for extra in ({}, option))
+    iterate(plain, 2), iterate(changed, 2)
+    assert not np.allclose(flat(plain.critic_variables), flat(changed.critic_variables), rtol=0, atol=1e-6)
+
+
+def test_clipped_values_do_not_run_away():
+    trainer = small(
+        "DDPG", Counter, popart=True, popart_clip=0.3, gradient_steps=300, run_eagerly=False, **PLAIN | {"gamma": 0}
+    )
+    iterate(trainer, 2)
+    batch = trainer.replay.sample(20, trainer.rng)
+    assert 0.25 < np.abs(trainer.critic(batch.observations, batch.actions)).max() < 0.7
+
+
+def test_dqn_learns_from_images_and_l2_reaches_the_convolutions():
+    images = spaces.Box(0, 255, (4, 36, 36), np.uint8)
+    trainer = small("DQN", lambda: Noise(images, spaces.Discrete(2)), critic_l2=0.1)
+    kernels = [variable for variable in trainer.critic_variables if len(variable.shape) == 4]
+    before = flat(kernels)
+    iterate(trainer)
+    assert len(kernels) == 3 and all(kernel.regularizer for kernel in kernels) and (flat(kernels) != before).all()
+
+
 def test_the_baselines_preset_builds_the_original_networks():
     trainer = tfrl.DDPG("Pendulum-v1", preset="baselines")
     shapes = [tuple(weight.shape) for weight in trainer.critic.trainable_weights if weight.name in ("kernel", "gamma")]

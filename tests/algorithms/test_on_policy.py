@@ -143,7 +143,7 @@ def test_a_time_limit_is_not_a_termination():
     [
         {},
         {"sequence_model": "lstm", "share_network": True},
-        {"sequence_model": "gru", "episodes_per_trial": 2, "action_embedding": 3},
+        {"sequence_model": "gru", "episodes_per_trial": 2, "action_embedding": 3, "keyed_memory": True},
         {"sequence_model": "snail", "sequence_units": 8},
     ],
 )
@@ -209,6 +209,13 @@ def test_a_shared_network_trains_its_value_head_by_vf_coef(weight):
     iterate(trainer)
     assert trainer.critic.torso is trainer.policy.torso
     assert np.array_equal(flat(trainer.critic.output_layer.weights), before) == (weight == 0)
+
+
+def test_the_entropy_bonus_follows_its_schedule():
+    trainer = small("VPG", ent_coef=1, final_ent_coef=0.2, learning_rate=0, initial_log_std=0)
+    batch = trainer.collect()._replace(progress=0.5)
+    bonus = trainer.entropy_bonus(trainer.distribution(batch), batch)
+    assert float(bonus) == pytest.approx(0.6 * 0.5 * np.log(2 * np.pi * np.e))
 
 
 def test_the_logged_entropy_is_analytic():

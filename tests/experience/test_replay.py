@@ -110,7 +110,12 @@ class ReadsOnlyTheFirst(Line):
         return -np.ravel(achieved)[0] * np.ones(np.shape(achieved)[:-1])
 
 
-@pytest.mark.parametrize("env", [ReadsInfo, ReadsOnlyTheFirst])
+class TakesOnlyBatches(Line):
+    def compute_reward(self, achieved, desired, info):
+        return -achieved.sum(axis=1)
+
+
+@pytest.mark.parametrize("env", [ReadsInfo, ReadsOnlyTheFirst, TakesOnlyBatches])
 def test_functions_that_mishandle_batches_still_give_each_transition_its_own_value(env):
     batch = sample(filled(env, her=True))
     start, goal = goals(batch)

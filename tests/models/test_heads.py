@@ -65,12 +65,12 @@ def skill_gradient(progress=0.0, **settings):
 
     def critic(action):
         seen.append(action[0])
-        return action @ tf.constant([[1.0], [0], [5], [5], [5]])
+        return tf.reduce_sum(action * [1, 0, 5, 5, 5], -1)
 
     with tf.GradientTape() as tape:
         tape.watch(outputs)
         value = head.judged(outputs, critic, batch)
-    assert float(value[0, 0]) == pytest.approx(1 + 10 * np.tanh(0.5))
+    assert float(value[0]) == pytest.approx(1 + 10 * np.tanh(0.5))
     return seen, tape.gradient(value, outputs)[0]
 
 

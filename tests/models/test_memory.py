@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 from tfrl.models.factory import seeded_layers
+from tfrl.models.keyed import Keyed
 from tfrl.models.memory import Gated, Recurrent
 from tfrl.models.snail import Snail
 
@@ -11,6 +12,7 @@ KINDS = {
     "gru": lambda: Gated("gru", 3, 8),
     "lstm": lambda: Gated("lstm", 3, 8),
     "own": lambda: Recurrent(keras.layers.StackedRNNCells([keras.layers.SimpleRNNCell(2), keras.layers.LSTMCell(3)])),
+    "keyed": lambda: Keyed(Gated("lstm", 2, 8)),
     "snail": lambda: Snail(6, 2),
 }
 STARTS = np.array([[1, 0, 0, 0, 0, 0, 1, 0], [1, 0, 1, 0, 0, 1, 0, 0]], bool)

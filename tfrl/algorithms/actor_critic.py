@@ -37,17 +37,18 @@ class ActorCritic(Trainer):
         config = self.config
         self.popart = PopArt(config.popart, config.popart_rate, config.popart_clip)
         self.policy_variables, self.critic_variables = list(policy_variables), list(critic_variables)
-        self.policy_optimizer = self.make_optimizer()
+        if self.policy_variables:
+            self.policy_optimizer = self.make_optimizer()
         kind = config.optimizer if config.critic_optimizer is None else config.critic_optimizer
         rate = config.learning_rate if config.critic_learning_rate is None else config.critic_learning_rate
         self.critic_optimizer: keras.Optimizer = make_optimizer(kind, rate)
-        rates = [optimizer.learning_rate for optimizer in (self.policy_optimizer, self.critic_optimizer)]
+        rates = [optimizer.learning_rate for optimizer in self._state.optimizers().values()]
         if "lr_schedule" in self._given and not all(isinstance(rate, keras.Variable) for rate in rates):
             raise UsageError("lr_schedule would be ignored: your optimizer has a schedule of its own. Remove one.")
 
     def _processed(self, batch: Any) -> Any:
         with explained("process_batch"):
-            result = self.process_batch(batch._replace(extras={}))
+            result = self.process_batch(batch._replace(extras=dict(batch.extras or {})))
         if not isinstance(result, type(batch)):
             raise UsageError("process_batch must return the batch, as in `return batch._replace(rewards=...)`.")
         if result.rewards.shape != batch.rewards.shape:

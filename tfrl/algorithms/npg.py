@@ -29,10 +29,8 @@ class NPG(OnPolicyTrainer):
     def policy_loss(self, batch: Rollout) -> tuple[tf.Tensor, Metrics]:
         """The surrogate −mean(π/π_old · A), less the entropy bonus."""
         policy = self.distribution(batch)
-        loss = -batch.mean(tf.exp(policy.log_prob(batch.actions) - batch.log_probs) * batch.advantages)
-        if self.config.ent_coef:
-            loss -= self.config.ent_coef * batch.mean(policy.entropy())
-        return loss, {}
+        surrogate = batch.mean(tf.exp(policy.log_prob(batch.actions) - batch.log_probs) * batch.advantages)
+        return -surrogate - self.entropy_bonus(policy, batch), {}
 
     def update_policy(self, batch: Rollout, plan: Plan) -> None:
         """Solve (F + damping · I) x = −g, and step along x as far as the trust region allows."""

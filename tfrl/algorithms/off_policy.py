@@ -22,6 +22,7 @@ from tfrl.experience.minibatches import repeat
 from tfrl.experience.parameter_noise import ADAPT_EVERY, ParameterNoise
 from tfrl.experience.replaying import Replaying
 from tfrl.learning.compiler import compiled, explained
+from tfrl.messages import notice
 from tfrl.models.factory import NetworkFactory
 from tfrl.models.targets import Targets
 from tfrl.models.unit_heads import GreedyHead, deterministic_head
@@ -42,17 +43,24 @@ class OffPolicyTrainer(ActorCritic):
     _reference: tuple[Any, ...] | None
 
     def collect(self) -> Rollout:
+        return self.rollout(self.config.train_freq)
+
+    def rollout(self, steps: int, whole_episodes: bool = False, deterministic: bool = False) -> Rollout:
+        """Take `steps` in each environment, with exploration."""
+        if whole_episodes or deterministic:
+            raise UsageError("An off-policy rollout explores, for a fixed number of steps. Give it only that number.")
         config = self.config
-        progress = self.steps / config.total_steps
-        epsilon = 1.0 if self.steps < config.learning_starts else config.epsilon_at(progress)
-        self._exploration.begin(self._sampler.runtime, self._sampler.streams(), config.train_freq, epsilon)
-        return self._sampler.gather(self._exploration, config.train_freq)
+        epsilon = 1.0 if self.steps < config.learning_starts else config.epsilon_at(self.steps / config.total_steps)
+        self._exploration.begin(self._sampler.runtime, self._sampler.streams(), steps, epsilon)
+        return self._sampler.gather(self._exploration, steps)
 
     def update(self, batch: Rollout) -> Metrics | None:
         config = self.config
         self._observe(batch)
         self._replaying.add(batch)
         if self.steps < config.learning_starts:
+            if self.steps >= config.total_steps and self.communicator.rank == 0:
+                notice(f"Nothing was learned: the budget ended before learning_starts={config.learning_starts:,}.")
             return None
         if self._replaying.learns:
             for samples in self._replaying.round(self.rng):
@@ -72,7 +80,7 @@ class OffPolicyTrainer(ActorCritic):
     def critic_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
         """The sum of the critics' squared errors, on PopArt's scale."""
         values = self.q_values(batch.observations, batch.actions, training=True)
-        errors = self.popart.normalize(values) - self.popart.normalize(batch.targets)
+        errors = self.popart.errors(values, batch.targets)
         return batch.mean(tf.reduce_sum(tf.square(errors), 0)), self._sizes("q", values[0], batch)
 
     def q_values(
@@ -94,7 +102,7 @@ class OffPolicyTrainer(ActorCritic):
 
     @property
     def replay(self) -> Any:
-        """This rank's replay buffer, or `None` on a rank that only collects."""
+        """This rank's replay buffer, or `None` on a rank that only collects. It is made after `build`."""
         return self._replaying.buffer
 
     @compiled
@@ -135,6 +143,7 @@ class OffPolicyTrainer(ActorCritic):
                 raise UsageError(
                     f"critic_target must return one value for each transition, {batch.rewards.shape}, not {shape}."
                 )
+            targets = tf.cast(targets, tf.float32)
             if config.clip_targets:
                 bounds = self._reward_extremes / (1 - config.gamma)
                 targets = tf.clip_by_value(targets, -bounds[0], bounds[1])
@@ -156,7 +165,7 @@ class OffPolicyTrainer(ActorCritic):
 
     def _q(self, critic: Any, observations: Any, actions: Any, training: bool = False) -> tf.Tensor:
         if not isinstance(self.policy.head, GreedyHead):
-            return self.popart.denormalize(critic(observations, actions, training=training)[:, 0])
+            return self.popart.denormalize(critic(observations, actions, training=training))
         values = self.popart.denormalize(critic.step(observations, training=training)[0])
         return values if actions is None else tf.reduce_sum(values * tf.one_hot(actions, values.shape[-1]), -1)
 

@@ -66,7 +66,7 @@ class OnPolicyTrainer(ActorCritic):
 
     def critic_loss(self, batch: Rollout) -> tuple[tf.Tensor, Metrics]:
         """The squared error of the values, on PopArt's scale."""
-        errors = self.popart.normalize(self.values(batch)) - self.popart.normalize(batch.returns)
+        errors = self.popart.errors(self.values(batch), batch.returns)
         return batch.mean(tf.square(errors)), {}
 
     def descend(self, batch: Rollout, plan: Plan, stop: Callable[[], tf.Tensor] | None = None) -> tf.Tensor:
@@ -84,6 +84,12 @@ class OnPolicyTrainer(ActorCritic):
         """The critic's value of each step now, in units of scaled reward."""
         features = self._features.get(self.critic, batch, self._agent.critic_state(batch.state))
         return self.popart.denormalize(self.critic.output_layer(features)[..., 0])
+
+    def entropy_bonus(self, policy: Any, batch: Rollout) -> Any:
+        """The mean entropy of the distribution `policy`, times its weight at this point of the run."""
+        first, last = self.config.ent_coef, self.config.final_ent_coef
+        weight = first if last is None else first + (last - first) * batch.progress
+        return weight * batch.mean(policy.entropy()) if first or last else 0.0
 
     def kl(self, batch: Rollout) -> tf.Tensor:
         """This rank's share of the mean analytic KL(old ‖ new), from the policy that acted to the present one."""

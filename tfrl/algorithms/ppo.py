@@ -17,9 +17,8 @@ class PPO(OnPolicyTrainer):
         policy, reach = self.distribution(batch), self.config.clip_range
         ratio = tf.exp(policy.log_prob(batch.actions) - batch.log_probs)
         clipped = tf.clip_by_value(ratio, 1 - reach, 1 + reach)
-        loss = -batch.mean(tf.minimum(ratio * batch.advantages, clipped * batch.advantages))
-        if self.config.ent_coef:
-            loss -= self.config.ent_coef * batch.mean(policy.entropy())
+        surrogate = batch.mean(tf.minimum(ratio * batch.advantages, clipped * batch.advantages))
+        loss = -surrogate - self.entropy_bonus(policy, batch)
         return loss, {"clip_fraction": batch.mean(tf.abs(ratio - 1) > reach)}
 
     def update_policy(self, batch: Rollout, plan: Plan) -> None:

@@ -19,8 +19,9 @@ class SAC(OffPolicyTrainer):
     has_target_policy = False
 
     def build(self) -> None:
-        self.log_temperature = tf.Variable(math.log(self.config.initial_temperature))
-        self.policy_variables.append(self.log_temperature)
+        if not hasattr(self, "log_temperature"):  # a subclass may call this again
+            self.log_temperature = tf.Variable(math.log(self.config.initial_temperature))
+            self.policy_variables.append(self.log_temperature)
 
     def temperature(self) -> tf.Tensor:
         """α in units of scaled reward. It is learned on PopArt's scale, so that it suits rewards of any size."""

@@ -15,4 +15,4 @@ class VPG(OnPolicyTrainer):
         """−mean(log π · A), less the entropy bonus."""
         policy = self.distribution(batch)
         gain = batch.mean(policy.log_prob(batch.actions) * batch.advantages)
-        return -gain - self.config.ent_coef * batch.mean(policy.entropy()), {}
+        return -gain - self.entropy_bonus(policy, batch), {}

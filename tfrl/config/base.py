@@ -10,12 +10,7 @@ OPTIMIZERS = ("adam", "adamw", "adamax", "adagrad", "lion", "nadam", "rmsprop", 
 Activation = Literal["tanh", "relu", "elu", "gelu", "selu", "silu", "leaky_relu", "sigmoid"]
 Metrics = dict[str, Any]
 
-BUILT_IN_NETWORK = Needs(
-    "a network that tfrl builds, and yours are complete",
-    lambda config: (
-        config.policy is None or (config.critic is None and getattr(config, "baseline", "network") == "network")
-    ),
-)
+BUILT_IN_NETWORK = Needs("a network that tfrl builds, and yours are complete", lambda config: config.builds_a_network)
 NAMED_OPTIMIZER = Needs(
     "an optimizer given by name, since a Keras optimizer brings its own rate",
     lambda config: isinstance(config.optimizer, str),
@@ -63,10 +58,8 @@ class Config:
     seed: int = setting(0, "The root of every random stream.", low=0)
     num_envs: int = setting(8, "Copies of the environment, over all workers.", low=1)
     gamma: float = setting(0.99, "The discount factor.", low=0, high=1)
-    reward_scale: float = setting(1.0, "Multiplies rewards for learning. Logged returns stay raw.", above=0)
 
     policy: Any = setting(None, "Your own complete policy: a Keras model, or module:name.")
-    critic: Any = setting(None, "Your own complete critic: a Keras model, or module:name.")
     encoder: Any = setting(
         None,
         "Your own map from observations to features: a Keras model, or module:name.",
@@ -121,6 +114,10 @@ class Config:
             object.__setattr__(self, name, field.read(getattr(self, name)))
         self.check()
 
+    @property
+    def builds_a_network(self) -> bool:
+        return self.policy is None
+
     def check(self) -> None:
         """Raise `UsageError` if settings contradict each other."""
         if self.run_dir is not None and not self.run_dir.strip():
@@ -136,6 +133,8 @@ POPART = Needs("popart", lambda config: config.popart)
 class CriticConfig(Config):
     """Settings of the trainers that learn a critic."""
 
+    critic: Any = setting(None, "Your own complete critic: a Keras model, or module:name.")
+    reward_scale: float = setting(1.0, "Multiplies rewards for learning. Logged returns stay raw.", above=0)
     critic_optimizer: Any = setting(None, "The critic's optimizer. Unset: as optimizer.", names=OPTIMIZERS)
     critic_learning_rate: float | None = setting(
         None,
@@ -152,3 +151,7 @@ class CriticConfig(Config):
         needs=POPART,
     )
     popart_clip: float | None = setting(None, "Clip normalised values to this size.", above=0, needs=POPART)
+
+    @property
+    def builds_a_network(self) -> bool:
+        return self.policy is None or (self.critic is None and getattr(self, "baseline", "network") == "network")

@@ -7,6 +7,7 @@ from tfrl.config.base import BUILT_IN_NETWORK, Activation, CriticConfig
 from tfrl.config.errors import UsageError
 from tfrl.config.fields import Needs, setting
 
+BUILT_IN_CRITIC = Needs("the built-in critic", lambda config: config.critic is None)
 HER = Needs("her", lambda config: config.her)
 
 
@@ -43,13 +44,20 @@ class OffPolicyConfig(CriticConfig):
     policy_delay: int = setting(1, "Critic updates for each update of the policy and the targets.", low=1)
     clip_targets: bool = setting(False, "Clip targets to the returns that the rewards seen so far allow.")
     target_range: tuple[float, float] | None = setting(None, "Clip targets to this range of scaled returns.")
-    policy_l2: float = setting(0.0, "Weight of the L2 penalty on the policy's hidden kernels.", low=0)
-    critic_l2: float = setting(0.0, "Weight of the L2 penalty on the critic's hidden kernels.", low=0)
+    policy_l2: float = setting(
+        0.0,
+        "Weight of the L2 penalty on the policy's hidden kernels.",
+        low=0,
+        needs=Needs("the built-in policy", lambda c: c.policy is None),
+    )
+    critic_l2: float = setting(
+        0.0, "Weight of the L2 penalty on the critic's hidden kernels.", low=0, needs=BUILT_IN_CRITIC
+    )
     action_layer: int = setting(
         0,
         "Hidden layers of the critic before the action joins.",
         low=0,
-        needs=Needs("the built-in critic", lambda c: c.critic is None),
+        needs=BUILT_IN_CRITIC,
     )
     output_init: float | None = setting(
         None, "Start output weights uniform within this size.", above=0, needs=BUILT_IN_NETWORK
@@ -156,9 +164,14 @@ class DQNConfig(OffPolicyConfig):
     duelling: bool = setting(
         False,
         "Split Q into a value and advantages.",
-        needs=Needs("the built-in critic", lambda c: c.critic is None),
+        needs=BUILT_IN_CRITIC,
     )
     policy: Any = setting(None, needs=_NO_POLICY)
     policy_l2: float = setting(0.0, needs=_NO_POLICY)
     action_layer: int = setting(0, needs=_unused("DQN's critic takes no action"))
     action_noise: Any = setting("none", needs=_unused("DQN's actions are discrete, so use epsilon"))
+    critic_learning_rate: float | None = setting(None, needs=_unused("DQN has one network, so use learning_rate"))
+
+    @property
+    def builds_a_network(self) -> bool:
+        return self.critic is None

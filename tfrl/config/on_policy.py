@@ -36,6 +36,7 @@ class OnPolicyConfig(CriticConfig):
     normalize_advantage: bool = setting(True, "Standardise advantages over the rollout.")
     positive_advantage: bool = setting(False, "Subtract the least advantage from all.")
     ent_coef: float = setting(0.0, "Weight of the entropy bonus.", low=0)
+    final_ent_coef: float | None = setting(None, "Move that weight linearly to this value.", low=0)
     initial_log_std: float = setting(-0.5, "The starting log standard deviation of Gaussian actions.")
     critic_epochs: int = setting(10, "Passes of the critic over each rollout.", low=0, needs=SEPARATE_CRITIC)
     critic_optimizer: Any = setting(None, needs=SEPARATE_CRITIC)
@@ -69,6 +70,14 @@ class OnPolicyConfig(CriticConfig):
     episodes_per_trial: int | None = setting(None, "Train on trials of this many episodes of one task.", low=1)
     repeat_trial_seed: bool = setting(
         True, "Without sample_tasks, make a task by repeating one seed through the trial.", needs=TRIALS
+    )
+    keyed_memory: bool = setting(
+        False,
+        "File each step's outcome in the memory under a key of the observation that it came from.",
+        needs=Needs(
+            "trials, and sequence_model=gru or lstm",
+            lambda c: c.episodes_per_trial and c.sequence_model in ("gru", "lstm"),
+        ),
     )
     action_embedding: Any = setting(
         None, "Embed the previous action: a size to learn, or a fixed matrix. Unset: one-hot.", needs=TRIALS

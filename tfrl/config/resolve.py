@@ -59,10 +59,7 @@ def resolve(
 
     An unset `num_envs` rises to `workers`, or falls to 1 if there is only `one_copy` of the environment.
     """
-    if "__dataclass_fields__" not in vars(config_class) and vars(config_class).get("__annotations__"):
-        raise UsageError(
-            f"Put @dataclass(frozen=True) on {config_class.__qualname__}, so that its fields are settings."
-        )
+    check_config_class(config_class)
     known = settings_of(config_class)
     given = read_settings(config_class, given)
     values = (preset_values(preset, config_class, given) if isinstance(preset, str) else dict(preset or {})) | given
@@ -89,6 +86,19 @@ def resolve(
             raise UsageError(f"{name} would be ignored: it needs {needs.words}. Change that, or remove {name}.")
     check_workers(config, workers)
     return config
+
+
+def check_config_class(config_class: type) -> None:
+    """Refuse the ways to write a `Config` in which a field would silently not be one."""
+    name, members = config_class.__qualname__, vars(config_class)
+    annotated = members.get("__annotations__", {})
+    if not issubclass(config_class, Config):
+        raise UsageError(f"{name} must extend its parent's, as in `class Config(tfrl.PPO.Config)`.")
+    if annotated and "__dataclass_fields__" not in members:
+        raise UsageError(f"Put @dataclass(frozen=True) on {name}, so that its fields are settings.")
+    for field, value in members.items():
+        if field not in annotated and (field in settings_of(config_class) or isinstance(value, dataclasses.Field)):
+            raise UsageError(f"{name}.{field} needs a type to be a setting, as in `{field}: float = ...`.")
 
 
 def check_workers(config: Config, workers: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import ops
+from tfrl.config.errors import UsageError
 
 BatchT = TypeVar("BatchT", "Rollout", "Transitions")
 
@@ -19,11 +20,11 @@ class Random:
         self._seed, self._calls = seed, 0
 
     def normal(self, shape: Sequence[int]) -> tf.Tensor:
-        return _draw(tf.random.stateless_normal, tuple(shape))(self._next())
+        return _draw(tf.random.stateless_normal, _static(shape))(self._next())
 
     def uniform(self, shape: Sequence[int]) -> tf.Tensor:
         """Uniform on [0, 1)."""
-        return _draw(tf.random.stateless_uniform, tuple(shape))(self._next())
+        return _draw(tf.random.stateless_uniform, _static(shape))(self._next())
 
     def gumbel(self, shape: Sequence[int]) -> tf.Tensor:
         return -tf.math.log(-tf.math.log(self.uniform(shape) + 1e-20))
@@ -36,6 +37,11 @@ class Random:
     def _next(self) -> tf.Tensor:
         self._calls += 1
         return tf.stack([self._seed, tf.constant(self._calls, tf.int64)])
+
+
+def _static(shape: Any) -> tuple[int, ...]:
+    sizes = tf.get_static_value(shape) if tf.is_tensor(shape) else shape
+    return tuple(int(tf.get_static_value(size)) for size in sizes)
 
 
 @functools.lru_cache(maxsize=32)
@@ -89,7 +95,7 @@ class Rollout(NamedTuple):
         """The mean over valid steps. Under MPI, the average of the ranks' results is the global mean."""
         values = tf.convert_to_tensor(values)
         if tuple(values.shape[:2]) != tuple(self.mask.shape):
-            raise ValueError(f"batch.mean takes a value for each step, {tuple(self.mask.shape)}, not {values.shape}.")
+            raise UsageError(f"batch.mean takes a value for each step, {tuple(self.mask.shape)}, not {values.shape}.")
         per_step = np.float32(values.shape[2:].num_elements())
         return ops.masked_sum(tf.cast(values, tf.float32), self.mask) / (self.count * per_step)
 
@@ -115,7 +121,15 @@ class Transitions(NamedTuple):
 
     def mean(self, values: Any) -> tf.Tensor:
         """The mean over the batch. Under MPI, the average of the ranks' results is the global mean."""
-        return tf.reduce_mean(tf.cast(values, tf.float32)) * self.weight
+        values, size = tf.cast(values, tf.float32), self.rewards.shape[0]
+        if size > 1 and (
+            size not in values.shape or (values.shape == (size, size) and self.actions.shape != (size, size))
+        ):
+            raise UsageError(
+                f"batch.mean takes a value for each of {size} transitions, not shape {values.shape}. "
+                "Combining [batch, 1] with [batch] gives [batch, batch], so drop the last axis first."
+            )
+        return tf.reduce_mean(values) * self.weight
 
 
 _PER_BATCH = ("count", "progress", "random", "infos", "weight", "state")

@@ -9,6 +9,7 @@ from gymnasium import Env, spaces
 
 from tfrl.config.errors import UsageError
 from tfrl.experience.batches import Transitions
+from tfrl.messages import notice
 
 #: Transitions of each sample on which a batched call is compared with single ones.
 SPOT_CHECKS = 8
@@ -34,6 +35,7 @@ class Hindsight:
             )
         self.chance, self.strategy = k / (k + 1), strategy
         self.reward = PerTransition(env.get_wrapper_attr("compute_reward"))
+        self._warned = False
         has_ends = env.has_wrapper_attr("compute_terminated")
         self._terminated = PerTransition(env.get_wrapper_attr("compute_terminated")) if has_ends else None
 
@@ -57,6 +59,9 @@ class Hindsight:
                 desired[chosen] = goal
         batch.rewards[chosen] = self.reward(achieved, goals, infos)
         if self._terminated is None:
+            if batch.terminated.any() and not self._warned:
+                self._warned = True
+                notice("Relabelled steps keep their terminations. If a goal ends the episode, add compute_terminated.")
             return
         try:
             terminated = self._terminated(achieved, goals, infos) != 0
@@ -77,11 +82,14 @@ class PerTransition:
         self._takes_batches: bool | None = None
 
     def __call__(self, achieved: Any, desired: Any, infos: np.ndarray) -> np.ndarray:
-        def singly(rows: Any) -> np.ndarray:
-            if isinstance(achieved, np.ndarray):
-                values = list(map(self._function, achieved[rows], desired[rows], infos[rows]))
-            else:
-                values = [self._function(_rows(achieved, row), _rows(desired, row), infos[row]) for row in rows]
+        def singly(rows: np.ndarray) -> np.ndarray:
+            try:
+                if isinstance(achieved, np.ndarray):
+                    values = list(map(self._function, achieved[rows], desired[rows], infos[rows]))
+                else:
+                    values = [self._function(_rows(achieved, row), _rows(desired, row), infos[row]) for row in rows]
+            except (IndexError, TypeError):  # it may take only batches
+                values = [self._function(*(_rows(x, row) for x in (achieved, desired, infos))) for row in rows[:, None]]
             return np.array(values, np.float64).reshape(len(rows))
 
         every = np.arange(len(infos))

@@ -41,7 +41,7 @@ class Replaying:
         self._record_bytes = format.record.itemsize
         rings = config.num_envs if self._central else len(communicator.share(config.num_envs))
         self.buffer: Any = ReplayBuffer if config.replay_buffer is None else find(config.replay_buffer, "replay_buffer")
-        if self.buffer is ReplayBuffer:
+        if isinstance(self.buffer, type) and issubclass(self.buffer, ReplayBuffer):
             self._check_size(time_limit(env))
         if not self.learns:
             self.buffer = None

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
@@ -39,8 +40,8 @@ class Compiler:
         leaves = tf.nest.flatten(arguments)
         tensors = [_tensor(leaf) for leaf in leaves if _varies(leaf)]
         # Shapes and Python values select the trace. Dispatching here is much quicker than tf.function's way.
-        fixed = [... if _varies(leaf) else leaf for leaf in leaves]
-        key = (method, *arguments[1], *fixed, *[(tuple(tensor.shape), tensor.dtype) for tensor in tensors])
+        fixed = [... if _varies(leaf) else id(leaf) if isinstance(leaf, tf.Variable) else leaf for leaf in leaves]
+        key = (method, _skeleton(arguments), *fixed, *[(tuple(tensor.shape), tensor.dtype) for tensor in tensors])
 
         def run(*values: tf.Tensor) -> Any:
             supply = iter(values)
@@ -55,7 +56,14 @@ class Compiler:
             function = tf.function(run, jit_compile=self.xla and self.ranks == 1, autograph=False)
             self.functions[key] = function.get_concrete_function(*tensors)
             leaves = arguments = None  # the trace keeps `run`, which must not keep the first batch
-        return self.functions[key](*tensors)
+        try:
+            return self.functions[key](*tensors)
+        except tf.errors.InvalidArgumentError as error:
+            if not (lacking := re.search(r"unsupported operations .* on XLA_\w+: (\w+)", error.message)):
+                raise
+            raise UsageError(
+                f"A hook or a layer uses {lacking[1]}, which XLA cannot compile. Set jit_compile=False."
+            ) from None
 
     def kernel(self, function: Callable[[], Any]) -> Any:
         """Run a part of an update that involves no other rank."""
@@ -90,6 +98,13 @@ def explained(hook: str) -> Iterator[None]:
             f"{hook} is compiled, so its tensors have no values for NumPy, float() or a Python `if`. Use TensorFlow "
             "operations such as tf.where, or set run_eagerly=True to run it as plain Python."
         ) from error
+
+
+def _skeleton(value: Any) -> Any:
+    """The keys and lengths of a nested value."""
+    if isinstance(value, dict):
+        return tuple((key, _skeleton(item)) for key, item in sorted(value.items()))
+    return tuple(map(_skeleton, value)) if isinstance(value, tuple | list) else None
 
 
 def _varies(leaf: Any) -> bool:

@@ -27,10 +27,13 @@ class Descent:
         self._compiler, self._recorder = compiler, recorder
         self._optimized: set[int] = set()
         self._seen: set[str] = set()
+        self._stepped: set[int] = set()
         #: Variables that a loss gave a gradient which it did not apply, with that loss's name.
         self._unapplied: list[tuple[tf.Variable, str]] = []
 
     def minimize(self, loss_function: LossFunction, variables: Iterable[Any], optimizer: keras.Optimizer) -> Metrics:
+        if not callable(loss_function):
+            raise UsageError("minimize takes a function that computes the loss, as in `lambda: batch.mean(...)`.")
         variables = list({id(variable): variable for variable in variables}.values())
         prefix = self._state.name_of_optimizer(optimizer).removesuffix("optimizer").lstrip("_")
         name = f"{prefix.rstrip('_')}_loss".lstrip("_")
@@ -38,6 +41,8 @@ class Descent:
             self._state.check_owned(variables, name)
             with tf.init_scope():
                 optimizer.build(variables)
+        self._state.check_trains(optimizer, variables, name)
+        self._stepped.add(id(optimizer))
 
         def differentiate() -> tuple[Any, Metrics]:
             gradients, metrics = self.gradients(loss_function, variables, name)
@@ -61,14 +66,15 @@ class Descent:
             loss, metrics = evaluate_loss(loss_function, name)
             objective = loss + regularization(variables)
         own = [raw(variable) for variable in variables]
-        self._optimized |= set(map(id, own))
-        others = [] if name in self._seen else [v for v in tape.watched_variables() if id(v) not in self._optimized]
+        known = self._optimized | set(map(id, own))
+        others = [] if name in self._seen else [v for v in tape.watched_variables() if id(v) not in known]
         self._seen.add(name)
         gradients = tape.gradient(objective, own + others)
         if all(gradient is None for gradient in gradients[: len(own)]):
             raise UsageError(
                 f"{name} does not depend on the variables that it is to train. Compute it from their model."
             )
+        self._optimized |= {id(v) for v, gradient in zip(own, gradients, strict=False) if gradient is not None}
         self._unapplied += [(v, name) for v, g in zip(others, gradients[len(own) :], strict=True) if g is not None]
         dense = [
             tf.zeros_like(v) if g is None else tf.convert_to_tensor(g) for v, g in zip(own, gradients, strict=False)
@@ -80,12 +86,15 @@ class Descent:
         unapplied, self._unapplied = self._unapplied, []
         if not unapplied:
             return
-        optimized = self._optimized | self._state.optimized()
+        # An optimizer that tfrl has not stepped is one that the user steps, so its variables are trusted.
+        optimized = self._optimized | self._state.optimized(but_for=self._stepped)
         for variable, loss in unapplied:
             if id(variable) not in optimized and (name := self._state.name_if_trainable(variable)):
                 raise UsageError(
                     f"{loss} uses the trainable weight {name}, and nothing optimises it. Train it with self.minimize, "
-                    "add it to self.policy_variables or self.critic_variables in build(), or set trainable=False."
+                    "add it to that loss's self.policy_variables or self.critic_variables in build(), "
+                    "or set trainable=False. "
+                    "If it is trained only later, call optimizer.build(variables) in build()."
                 )
 
     def _clipped(self, gradients: list[tf.Tensor], name: str) -> list[tf.Tensor]:

@@ -21,6 +21,10 @@ def orthogonal(gain: float) -> keras.Initializer:
     return keras.initializers.Orthogonal(gain)
 
 
+def _penalty(l2: float) -> keras.Regularizer | None:
+    return keras.regularizers.L2(l2 / 2) if l2 else None
+
+
 def dense_layers(sizes: Sequence[int], config: Config, l2: float = 0.0, fan_in: bool = False) -> list[keras.Layer]:
     """Hidden layers, orthogonal or uniform within 1/sqrt(`fan_in`). `l2` weighs half their squared kernels."""
     layers: list[keras.Layer] = []
@@ -31,7 +35,7 @@ def dense_layers(sizes: Sequence[int], config: Config, l2: float = 0.0, fan_in: 
                 size,
                 activation=None if config.layer_norm else config.activation,
                 kernel_initializer=uniform if fan_in else orthogonal(math.sqrt(2)),
-                kernel_regularizer=keras.regularizers.L2(l2 / 2) if l2 else None,
+                kernel_regularizer=_penalty(l2),
             )
         )
         if config.layer_norm:
@@ -56,7 +60,7 @@ def flatten(values: tf.Tensor) -> tf.Tensor:
 class ImageEncoder(keras.layers.Layer):
     """Convolutions over an image or a stack of frames, in either channel order."""
 
-    def __init__(self, part: Part, model: str) -> None:
+    def __init__(self, part: Part, model: str, l2: float) -> None:
         super().__init__()
         self.height, self.width = (part.stored_shape[axis] for axis in part.picture_axes)
         channel_axes = [axis for axis in range(len(part.shape)) if axis not in part.picture_axes]
@@ -66,11 +70,13 @@ class ImageEncoder(keras.layers.Layer):
         self.stack = [
             keras.layers.Conv2D(
                 filters, kernel, stride, "valid" if fits else "same", activation="relu",
-                kernel_initializer=orthogonal(math.sqrt(2)),
+                kernel_initializer=orthogonal(math.sqrt(2)), kernel_regularizer=_penalty(l2),
             )
             for filters, kernel, stride in (CONVOLUTIONS[model] if fits else GRID_CONVOLUTIONS)
         ]  # fmt: skip
-        self.summary = [keras.layers.Dense(512, "relu")] if fits and model == "nature" else []
+        self.summary = (
+            [keras.layers.Dense(512, "relu", kernel_regularizer=_penalty(l2))] if fits and model == "nature" else []
+        )
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
         images = tf.reshape(tf.transpose(images, self.order), [-1, self.height, self.width, self.channels])
@@ -84,12 +90,18 @@ class Encoder(keras.layers.Layer):
     action, reward and end are joined to its features.
     """
 
-    def __init__(self, layout: Layout, config: Config, own: keras.Layer | None, trial: bool) -> None:
+    def __init__(self, layout: Layout, config: Config, own: keras.Layer | None, trial: bool, l2: float) -> None:
         super().__init__()
         self.layout, self.own, self.trial = layout, own, trial
         self.parts = [part for part in layout.parts if own is None or (trial and part.path[0] != "observation")]
-        self.images = {part.name: ImageEncoder(part, config.image_model) for part in self.parts if part.is_image}
+        self.images = {part.name: ImageEncoder(part, config.image_model, l2) for part in self.parts if part.is_image}
         self.embedding = _embedding(getattr(config, "action_embedding", None), layout) if trial else None
+
+    @property
+    def outcome_size(self) -> int:
+        """How many of a trial's features, the last ones, are the previous action, reward and end."""
+        actions = sum(part.encoded_size for part in self.parts if part.path[0] == "previous_action")
+        return 2 + (actions if self.embedding is None else self.embedding.units)
 
     def call(self, inputs: Any, training: bool = False) -> tf.Tensor:
         features: list[tf.Tensor] = []

@@ -15,6 +15,7 @@ from tfrl.envs.spaces import Layout
 from tfrl.envs.trials import is_trial_space
 from tfrl.models.encoders import Encoder, dense_layers, orthogonal
 from tfrl.models.heads import Head
+from tfrl.models.keyed import Keyed, WithKey
 from tfrl.models.memory import Gated, Memory, Recurrent
 from tfrl.models.networks import Duelling, Network, Policy, QFunction, Torso
 from tfrl.models.own import Own, copy_weights, make_independent
@@ -125,7 +126,10 @@ class NetworkFactory:
         early, late = (
             dense_layers(sizes, config, l2, self._off_policy) for sizes in (early, config.hidden_sizes[before_action:])
         )
-        return Torso(Encoder(self.preprocessor.layout, config, own, self._trial), early, self._memory(), late)
+        encoder, memory = Encoder(self.preprocessor.layout, config, own, self._trial, l2), self._memory()
+        if self._trial and isinstance(memory, Gated) and config.keyed_memory:
+            early, memory = [WithKey(early, memory.units, encoder.outcome_size)], Keyed(memory)
+        return Torso(encoder, early, memory, late)
 
     def _memory(self) -> Memory | None:
         kind = getattr(self.config, "sequence_model", None)

@@ -121,7 +121,7 @@ class Policy(Network):
 
 
 class QFunction(Network):
-    """Maps raw observations and unit actions to Q, on PopArt's normalised scale."""
+    """Maps raw observations and unit actions to Q [batch], on PopArt's normalised scale."""
 
     def __init__(self, preprocessor: Preprocessor, torso: Torso, output_layer: keras.Layer, own: bool) -> None:
         super().__init__(preprocessor, torso, output_layer)
@@ -129,9 +129,8 @@ class QFunction(Network):
 
     def call(self, observations: Any, actions: tf.Tensor, training: bool = False) -> tf.Tensor:  # type: ignore[override]
         inputs = self.preprocessor.prepare(observations)
-        if self.own:
-            return self.output_layer(self.torso.step([inputs, actions], training=training)[0])
-        return self.output_layer(self.torso.step(inputs, actions=actions, training=training)[0])
+        joined = ([inputs, actions],) if self.own else (inputs, None, actions)
+        return self.output_layer(self.torso.step(*joined, training=training)[0])[:, 0]
 
 
 class Duelling(keras.layers.Dense):

@@ -52,12 +52,14 @@ class Own:
         """A model of the same architecture that shares no weights with any other."""
         first, made = self.original(), self._made()
         shared = {id(layer) for layer in layers_of(first) if layer.variables or not layer.built}
-        return self._cloned(made) if any(id(layer) in shared for layer in layers_of(made)) else made
+        self._repeats = any(id(layer) in shared for layer in layers_of(made))
+        return self._cloned(made) if self._repeats else made
 
     def copy(self, inputs: Any) -> keras.Layer:
         """A fresh model, built for `inputs`, with whatever weights were supplied."""
         model, original = self.fresh(), self.original()
-        if self._supplies_weights:
+        # Where a function builds new layers each time, it has given them what weights they should have.
+        if self._supplies_weights and self._repeats:
             for each in (original, model):
                 self.call(each, inputs)
             copy_weights(original, model)
@@ -73,6 +75,15 @@ class Own:
             raise UsageError(
                 f"Your {self.role} takes inputs of shape {[tuple(x.shape[1:]) for x in expected]}, and it will "
                 f"get {shapes}, with discrete parts one-hot. Change its keras.Input."
+            )
+        required = [
+            p
+            for p in inspect.signature(model.call).parameters.values()
+            if p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD
+        ]
+        if len([parameter for parameter in required if parameter.name != "training"]) > 1:
+            raise UsageError(
+                f"Your {self.role}'s call must take one input. A Q-function's is the list [observation, action]."
             )
         outputs = model(inputs, training=False)
         if not tf.is_tensor(outputs):

@@ -31,6 +31,13 @@ class PopArt(keras.layers.Layer):
     def normalize(self, values: tf.Tensor) -> tf.Tensor:
         return (values - self.mean) / self.std if self.enabled else values
 
+    def errors(self, values: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        """Normalised errors. Targets are clipped as outputs are, or an output would chase one for ever."""
+        aims = self.normalize(targets)
+        return self.normalize(values) - (
+            tf.clip_by_value(aims, -self.clip, self.clip) if self.enabled and self.clip else aims
+        )
+
     def denormalize(self, outputs: tf.Tensor) -> tf.Tensor:
         if not self.enabled:
             return outputs

@@ -14,7 +14,7 @@ from tfrl.envs.skills import is_skill_space
 from tfrl.envs.spaces import Layout, float32_bounds, is_bounded
 from tfrl.models.heads import ILLEGAL, Head, in_range, within_box
 
-#: Maps stored actions to values [batch, 1].
+#: Maps stored actions to values [batch].
 Critic = Callable[[tf.Tensor], tf.Tensor]
 
 
@@ -155,8 +155,8 @@ class SkillHead(BoxHead):
         chosen = self._one_hot(scores) + (soft - tf.stop_gradient(soft))
         parameters = self._differentiable(outputs[:, self.skills :])
         corners = [tf.one_hot([skill] * outputs.shape[0], self.skills) for skill in range(self.skills)]
-        values = tf.concat([critic(self._masked(corner, parameters)) for corner in corners], -1)
-        return tf.reduce_sum(chosen * values, -1, keepdims=True)
+        values = tf.stack([critic(self._masked(corner, parameters)) for corner in corners], -1)
+        return tf.reduce_sum(chosen * values, -1)
 
     def for_environment(self, action: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         skill = in_range(self.layout.parts[0], tf.argmax(action[0][:, : self.skills], -1, tf.int32))

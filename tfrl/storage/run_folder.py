@@ -142,7 +142,7 @@ class RunFolder:
     def check_empty(self) -> None:
         if self.holds_run():
             raise UsageError(
-                f"{self.name} already holds a run. Continue it with --resume or resume_if_exists, or use another folder."
+                f"{self.name} already holds a run. Continue it with --resume-if-exists, or use another folder."
             )
 
     def checkpoints(self) -> list[Path]:

@@ -65,8 +65,14 @@ class State:
                 return f"self.{name.split('/')[0]} ({variable.name.removesuffix(':0')})" if known.trainable else None
         return variable.name
 
-    def optimized(self) -> set[int]:
-        return {id(raw(v)) for optimizer in self.optimizers().values() for v in _trained_by(optimizer)}
+    def optimized(self, but_for: set[int]) -> set[int]:
+        """The variables of the optimizers whose ids are not in `but_for`."""
+        optimizers = [optimizer for optimizer in self.optimizers().values() if id(optimizer) not in but_for]
+        return {id(raw(variable)) for optimizer in optimizers for variable in _trained_by(optimizer)}
+
+    def check_trains(self, optimizer: keras.Optimizer, variables: Sequence[Any], loss: str) -> None:
+        if {id(raw(variable)) for variable in variables} - {id(raw(known)) for known in _trained_by(optimizer)}:
+            raise UsageError(f"The optimizer of {loss} belongs to other variables. Make one for each set, in build().")
 
     def check_owned(self, variables: Sequence[Any], loss: str) -> None:
         owned = {id(raw(variable)) for variable in self.variables().values()}
