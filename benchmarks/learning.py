@@ -10,6 +10,7 @@ With --set or seeds from 10 on, the runs are for tuning, and are not kept.
 import argparse
 import concurrent.futures
 import fnmatch
+import gc
 import json
 import statistics
 import sys
@@ -30,6 +31,7 @@ def train(name, seed, changes):
     tfrl.Trainer  # noqa: B018 (starts TensorFlow before the clock does)
     from tfrl.loading import trainer_class
 
+    gc.freeze()  # as the train command does
     row = ROWS[name]
     began = time.monotonic()
     settings = {"total_steps": row.steps, "seed": seed, "verbose": 0, "eval_every": 0} | row.settings | changes
@@ -37,25 +39,26 @@ def train(name, seed, changes):
         history = trainer.train()
         seconds = time.monotonic() - began
         if trainer.communicator.rank:
-            return
+            return None
         result = trainer.evaluate(row.episodes)
     figure = np.mean(result.mean_episode_returns) if row.figure == "episode_return" else getattr(result, row.figure)
     steps, returns = np.array(history["steps"]), np.array(history["episode/mean_return"])
     pieces = np.array_split(np.flatnonzero(~np.isnan(returns)), CURVE_POINTS)
     curve = [[int(steps[piece[-1]]), float(f"{returns[piece].mean():.4g}")] for piece in pieces if len(piece)]
-    print(json.dumps({"figure": round(float(figure), 3), "seconds": round(seconds), "curve": curve}))
+    return {"figure": round(float(figure), 3), "seconds": round(seconds), "curve": curve}
 
 
-def run(name, seed, changes):
-    command = ("-m", "benchmarks.learning", "--one", name, "--seeds", seed, "--set", json.dumps(changes))
-    result = results.measure(*command, launcher=results.mpiexec(ROWS[name].workers), env=results.ONE_THREAD)
-    if not changes and seed < 10:
-        results.keep("learning", f"{name}/{seed}", result)
-    shape = " ".join(f"{value:g}" for _, value in result["curve"][1::3])
-    print(
-        f"{name} seed {seed} {changes or ''}: {result['figure']:g} in {result['seconds']} s ({shape})",
-        flush=True,
-    )
+def run(name, seeds, changes):
+    """Train some seeds of a row, one after another in one new process."""
+    command = ("-m", "benchmarks.learning", "--one", name, "--seeds", *seeds, "--set", json.dumps(changes))
+    outcomes = results.measure(*command, launcher=results.mpiexec(ROWS[name].workers), env=results.ONE_THREAD)
+    for seed, result in zip(seeds, outcomes, strict=True):
+        if not changes and seed < 10:
+            results.keep("learning", f"{name}/{seed}", result)
+        shape = " ".join(f"{value:g}" for _, value in result["curve"][1::3])
+        print(
+            f"{name} seed {seed} {changes or ''}: {result['figure']:g} in {result['seconds']} s ({shape})", flush=True
+        )
 
 
 def table(names):
@@ -94,16 +97,15 @@ def main():
     parser.add_argument("--one", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.one:
-        return train(options.one, options.seeds[0], options.set)
+        outcomes = [train(options.one, seed, options.set) for seed in options.seeds]
+        return print(json.dumps(outcomes)) if all(outcomes) else None
     names = [name for name in ROWS if any(fnmatch.fnmatch(name, pattern) for pattern in options.rows)]
     if not names:
         parser.error(f"no such row; there are {', '.join(ROWS)}")
     kept = {} if options.again or options.set else results.read("learning")
-    runs = [
-        (name, seed) for name in names for seed in options.seeds or ROWS[name].seeds if f"{name}/{seed}" not in kept
-    ]
+    runs = {name: [s for s in options.seeds or ROWS[name].seeds if f"{name}/{s}" not in kept] for name in names}
     with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda entry: run(*entry, options.set), runs))
+        list(pool.map(lambda name: run(name, runs[name], options.set), filter(runs.get, runs)))
     if not options.seeds and not options.set:
         text, met = table(names)
         print(text)

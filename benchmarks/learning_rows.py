@@ -44,7 +44,9 @@ for algo, targets in (("trpo", (1800, 2500, 3000)), ("ppo", (2000, 2300, 2800)))
     for task, target in zip(("HalfCheetah", "Hopper", "Walker2d"), targets, strict=True):
         ROWS[f"{task.lower()}-{algo}"] = Row(algo, f"{task}-v5", 1_000_000, target, {"preset": "mujoco"}, 20)
 for algo in ("td3", "sac"):
-    ROWS[f"halfcheetah-{algo}"] = Row(algo, "HalfCheetah-v5", 200_000, 5500, {"preset": "mujoco"}, 20)
+    ROWS[f"halfcheetah-{algo}"] = Row(
+        algo, "HalfCheetah-v5", 200_000, 5500, {"preset": "mujoco", "gradient_steps": 25}, 20
+    )
 
 ROWS["fetchreach-ddpg"] = Row("ddpg", "FetchReach-v4", 20_000, 0.95, SMALL | {"preset": "her"}, figure="success_rate")
 for algo in ("ddpg", "dqn"):

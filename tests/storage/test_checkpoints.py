@@ -9,6 +9,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 
 import tfrl
@@ -175,6 +176,8 @@ def test_runs_stored_by_released_versions_open_whole(stored, capsys):
     shutil.copytree(stored, "run")
     expected, trainer = json.loads(Path("run/expected.json").read_text()), tfrl.load("run", run_eagerly=True)
     np.testing.assert_allclose(trainer.predict(expected["observation"])[0], expected["action"], atol=1e-5)
+    model = tf.saved_model.load("run/policy")
+    assert "serving_default" in model.signatures and tfrl.load("run", best=True).steps in expected["steps"]
     assert everything(trainer).sum() == pytest.approx(expected["sum"]) and trainer.history["steps"] == expected["steps"]
     assert len(getattr(trainer, "replay", [])) == expected["transitions"]
     assert len(iterate(trainer)["steps"]) == len(expected["steps"]) + 1
