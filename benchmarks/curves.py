@@ -20,7 +20,11 @@ if __name__ == "__main__":
     kept, figure = results.read("learning"), Figure(figsize=(11, 5.6), layout="constrained")
     for axes, (title, names) in zip(figure.subplots(2, 3).flat, PANELS.items(), strict=True):
         for name in names:
-            curves = [np.transpose(kept[f"{name}/{seed}"]["curve"]) for seed in ROWS[name].seeds]
+            curves = [
+                np.transpose(kept[f"{name}/{seed}"]["curve"]) for seed in ROWS[name].seeds if f"{name}/{seed}" in kept
+            ]
+            if not curves:
+                continue
             steps = curves[0][0]
             returns = np.array([np.interp(steps, *curve) for curve in curves])
             (line,) = axes.plot(steps, returns.mean(0), label=name.split("-")[1].upper())

@@ -81,13 +81,20 @@ ROWS["vizdoom-ppo"] = Row(
     {"preset": "rl2-pixels", "env_kwargs": {"frame_skip": 4}},
     episodes=50, figure="episode_return", seeds=(0,),
 )  # fmt: skip
-for memory in ("gru", "snail"):
+for memory, steps in (("gru", 3_000_000), ("snail", 1_000_000)):
     trials = {"preset": "rl2", "episodes_per_trial": 10, "sequence_model": memory}
-    ROWS[f"bandit10-{memory}"] = Row("ppo", "tfrl/BernoulliBandit-v0", 1_000_000, 6.55, trials, 10_000)
+    ROWS[f"bandit10-{memory}"] = Row("ppo", "tfrl/BernoulliBandit-v0", steps, 6.55, trials, 10_000)
 ROWS["bandit100-gru"] = Row(
-    "ppo", "tfrl/BernoulliBandit-v0", 10_000_000, 76.0, {"preset": "rl2", "episodes_per_trial": 100}, 10_000
+    "ppo", "tfrl/BernoulliBandit-v0", 6_000_000, 76.0, {"preset": "rl2", "episodes_per_trial": 100}, 10_000
 )
-ROWS["mdp-gru"] = Row("ppo", "tfrl/TabularMDP-v0", 30_000_000, 135, {"preset": "rl2", "episodes_per_trial": 10}, 10_000)
+ROWS["mdp-gru"] = Row(
+    "ppo",
+    "tfrl/TabularMDP-v0",
+    3_000_000,
+    135,
+    {"preset": "rl2", "episodes_per_trial": 10, "gamma": 0.7, "num_envs": 64, "batch_size": 600},
+    10_000,
+)
 
 ROWS["mountaincar-curiosity"] = Row("examples.curiosity:CuriousPPO", "MountainCar-v0", 1_000_000, -199)
 ROWS["cartpole-scratch"] = Row("examples.reinforce:Reinforce", "CartPole-v1", 300_000, 400)

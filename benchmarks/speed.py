@@ -56,7 +56,12 @@ def in_turn(commands):
         rate(name, go=False)
     rates = results.medians({name: functools.partial(rate, name) for name in processes})
     for process in processes.values():
-        process.communicate("stop\n")
+        print("stop", file=process.stdin, flush=True)
+    for name, process in processes.items():
+        for line in process.stdout:
+            if line.startswith("split "):  # microseconds a step in collecting and in updating
+                rates[f"{name}-split"] = json.loads(line.removeprefix("split "))
+        process.wait()
     return rates
 
 

@@ -47,6 +47,22 @@ def speed():
     )
 
 
+def split():
+    rows = [
+        [
+            f"`{name}`",
+            f"{1e6 / row['bare']:.0f}",
+            f"{row['tfrl-split']['collect']:.0f}",
+            f"{row['tfrl-split']['update']:,.0f}",
+        ]
+        for name in SPEED_TARGETS
+        for row in [results.read("speed")[name]]
+    ]
+    return markdown(
+        ["Microseconds a step", "The bare environment", "Collecting, with the environment", "Updating"], *rows
+    )
+
+
 def commands():
     rows = results.read("speed")
     command, quick, limits = rows["default-command"], rows["quick-answers"], rows["long-time-limit"]

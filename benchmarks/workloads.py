@@ -5,6 +5,8 @@
 Every library gets the same networks, and the same number and size of gradient steps, with no early stop.
 """
 
+import json
+import statistics
 import sys
 import tempfile
 import time
@@ -47,7 +49,12 @@ def run_trainer(algorithm, watch, **settings):
             trainer.stop_training = trainer.communicator.rank == 0 and watch.finished(trainer.steps)
 
     with tempfile.TemporaryDirectory() as folder:
-        getattr(tfrl, algorithm)(run_dir=folder, eval_every=0, verbose=0, **settings).train(10**9, callbacks=[Clock()])
+        trainer = getattr(tfrl, algorithm)(run_dir=folder, eval_every=0, verbose=0, **settings)
+        history = trainer.train(10**9, callbacks=[Clock()])
+    if trainer.communicator.rank == 0:
+        steps = history["steps"][-1] - history["steps"][-2]
+        seconds = {part: statistics.median(history[f"time/{part}"]) for part in ("collect", "update")}
+        print("split", json.dumps({part: round(1e6 * each / steps, 1) for part, each in seconds.items()}))
 
 
 def run_tfrl(name, work, watch):

@@ -25,7 +25,7 @@ def small(algorithm, env=Noise, **settings):
     elif issubclass(algorithm, tfrl.OffPolicyTrainer):
         base |= {"train_freq": 8, "gradient_steps": 1, "learning_starts": 0, "batch_size": 8, "log_every": 0}
         base |= {"buffer_size": 1000}
-    if "critic" in settings and ("policy" in settings or issubclass(algorithm, tfrl.DQN)):
+    if "policy" in settings and ("critic" in settings or "baseline" in settings):
         del base["hidden_sizes"]
     return algorithm(env, **base | settings)
 

@@ -55,7 +55,7 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
     },
     "rl2": {
         OnPolicyConfig: {
-            "total_steps": 2_000_000, "sequence_model": "gru", "sequence_units": 64, "hidden_sizes": (64,),
+            "total_steps": 3_000_000, "sequence_model": "gru", "sequence_units": 64, "hidden_sizes": (64,),
             "encoder_sizes": (32,), "activation": "relu", "keyed_memory": True, "final_ent_coef": 0.0,
             "num_envs": 256, "rollout_steps": 1, "whole_episodes": True, "batch_size": 1280, "gae_lambda": 0.3,
             "ent_coef": 0.02, "critic_epochs": 3, "learning_rate": 2e-3, "lr_schedule": "linear",

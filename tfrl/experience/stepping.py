@@ -9,7 +9,7 @@ from gymnasium import spaces
 from tfrl.config.errors import UsageError
 from tfrl.envs.make import OLD_GYM
 from tfrl.envs.masks import MaskReader
-from tfrl.envs.spaces import Layout
+from tfrl.envs.spaces import Layout, Part
 from tfrl.experience.agent import Agent
 
 
@@ -72,15 +72,16 @@ class Senses:
 
 def each_action(layout: Layout, parts: Sequence[np.ndarray]) -> Any:
     """One action for each row of `parts`, as copies in the space's own types."""
-    columns = [
-        array.tolist() if type(part.space) is spaces.Discrete else array.astype(part.space.dtype)
-        for part, array in zip(layout.parts, parts)  # noqa: B905 (stored parts and the state may follow)
-    ]
     first = layout.parts[0]
     if not first.path and (first.shape or first.is_discrete):
-        return columns[0]
+        return _copied(first, parts[0])
+    columns = list(map(_copied, layout.parts, parts))  # stored parts and the state may follow, and are left
     rows = range(len(columns[0]))
     return [layout.join([c[row] if type(c) is list else c[row, ...] for c in columns]) for row in rows]
+
+
+def _copied(part: Part, array: np.ndarray) -> Any:
+    return array.tolist() if type(part.space) is spaces.Discrete else array.astype(part.space.dtype)
 
 
 def success_of(info: dict[str, Any]) -> float:
