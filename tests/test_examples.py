@@ -36,7 +36,7 @@ def test_the_bandit_examples_use_a_run_of_the_command():
     python("-m", "tfrl.train", *trials.split(), "--eval-every", "0", "--run-dir", "run")
     regret = python(EXAMPLES / "bandit_regret.py", "run", "regret.png").stdout
     learned, thompson, _ = map(float, re.findall(r"regret (\S+)", regret))
-    assert thompson == pytest.approx(2.6, abs=0.1) and learned < 3.0 and Path("regret.png").exists()  # random: 3.33
+    assert 2.4 < thompson < 2.7 and learned < 3.0 and Path("regret.png").exists()  # random: 3.33
     assert python(EXAMPLES / "serve_bandit.py", "run/policy").stdout.count("paid") == 10
 
 

@@ -149,7 +149,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, type[Config], dict
     for name in ("algo", "preset", "workers"):
         if (from_file := settings.pop(name, None)) is not None and getattr(options, name) is None:
             setattr(options, name, str(from_file))
-    options.algo = options.algo and _algorithm(options.algo)
+    options.algo = None if options.algo is None else _algorithm(options.algo)
     if options.resume is not None:
         stored = RunFolder(options.resume).read_config()["algo"]
         if is_unimportable(stored):

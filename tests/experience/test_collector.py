@@ -87,7 +87,8 @@ def test_an_endless_episode_stops_neither_training_nor_evaluation(whole_episodes
     ],
 )
 def test_every_action_is_in_its_space(space):
-    trainer = small("PPO", lambda: Noise(NESTED_OBSERVATIONS, space), initial_log_std=1)
+    wide = {} if isinstance(space, spaces.Discrete) else {"initial_log_std": 1}
+    trainer = small("PPO", lambda: Noise(NESTED_OBSERVATIONS, space), **wide)
     iterate(trainer)
     observation = draw(NESTED_OBSERVATIONS, np.random.default_rng(0))
     assert all(space.contains(trainer.predict(observation, deterministic=flag)[0]) for flag in (True, False))
