@@ -5,6 +5,7 @@ import signal
 import sys
 
 import numpy as np
+import psutil
 
 import tfrl
 from tests.support.envs import SKILLS, Counter, Line, Noise
@@ -96,6 +97,11 @@ def small_cases():
     broadcast_variables([weight])
     tf.function(lambda: optimizer.apply([tf.constant([samples.mean()])], [weight], weight=len(samples)))()
     np.testing.assert_allclose([weight[0], optimizer.variables[2][0]], [2.9, 0.1], rtol=1e-5)
+
+    # Every XLA compilation keeps some megabytes, so one for each minibatch would show here.
+    before = psutil.Process().memory_info().rss
+    iterate(small("VPG", rollout_steps=100, batch_size=2, normalize_observations=False, **COMPILED))
+    assert psutil.Process().memory_info().rss - before < 350e6
 
     class Uneven(tfrl.PPO):
         def kl(self, batch):

@@ -117,7 +117,7 @@ class VPGConfig(OnPolicyConfig):
 class PPOConfig(OnPolicyConfig):
     """Settings of PPO."""
 
-    learning_rate: float = 5e-4
+    batch_size: int = 512
     max_grad_norm: float | None = 0.5
     update_epochs: int = setting(10, "Passes of the policy over each rollout.", low=1)
     clip_range: float = setting(0.2, "How far the probability ratio may move from 1.", above=0)

@@ -58,16 +58,21 @@ def plan_minibatches(
 
 def minibatch(batch: Rollout, plan: Plan, epoch: tf.Tensor, index: tf.Tensor) -> Rollout:
     """One minibatch: whole rows if there is memory, and otherwise single steps as `[steps, 1, ...]`."""
-    batch = batch._replace(random=Random(plan.seeds[epoch, index]))
+
+    def entry(table: tf.Tensor) -> tf.Tensor:
+        # Not a slice: a kernel that is passed a slice's bounds is compiled again for each value of them.
+        return tf.gather_nd(table, tf.stack([epoch, index]))
+
+    batch = batch._replace(random=Random(entry(plan.seeds)))
     if plan.indices is None:
         return batch
-    chosen = plan.indices[epoch, index]
+    chosen = entry(plan.indices)
     places = tf.maximum(chosen, 0)
     if batch.state is None:
         batch = map_steps(lambda x: tf.gather(tf.reshape(x, [-1, 1, *x.shape[2:]]), places), batch)
     else:
         batch = map_steps(lambda x: tf.gather(x, places), batch)._replace(state=tf.gather(batch.state, places))
-    return batch._replace(mask=batch.mask & (chosen >= 0)[:, None], count=plan.counts[epoch, index])
+    return batch._replace(mask=batch.mask & (chosen >= 0)[:, None], count=entry(plan.counts))
 
 
 def run_passes(
