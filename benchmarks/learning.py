@@ -74,7 +74,7 @@ def table(names):
         figures = [run["figure"] for run in runs]
         good = len(runs) == len(row.seeds) and (statistics.median(figures) >= row.target) != row.control
         met &= good
-        if runs:
+        if len(runs) == len(row.seeds):
             lines.append(
                 f"| `{name}` | {row.steps:,} | {' / '.join(map(shown, figures))} | {shown(statistics.median(figures))} "
                 f"| {'under ' * row.control}{row.target:,} | {'yes' if good else '**no**'} "

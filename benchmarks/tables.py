@@ -113,11 +113,13 @@ def races():
         ]
         for task, runs in results.read("races").items()
     ]
-    return markdown(["Task", "Algorithm", "Seeds", "tfrl", "SBX"], *rows)
+    return markdown(["Task", "Algorithm", "Seeds", "tfrl", "SBX"], *rows) if rows else "These are not yet measured."
 
 
 def learning():
-    return table(list(ROWS))[0]
+    kept = results.read("learning")
+    waiting = [f"`{name}`" for name, row in ROWS.items() if any(f"{name}/{seed}" not in kept for seed in row.seeds)]
+    return table(list(ROWS))[0] + f"\n\nNot yet measured on all their seeds: {', '.join(waiting)}." * bool(waiting)
 
 
 def cost():
