@@ -10,10 +10,10 @@ from benchmarks.learning_rows import ROWS
 PANELS = {
     "CartPole-v1": [f"cartpole-{algo}" for algo in ("trpo", "ppo", "vpg", "npg", "dqn")],
     "Pendulum-v1": [f"pendulum-{algo}" for algo in ("ddpg", "cdq", "td3", "sac")],
-    "HalfCheetah-v5": [f"halfcheetah-{algo}" for algo in ("trpo", "ppo", "td3", "sac")],
     "Hopper-v5": ["hopper-trpo", "hopper-ppo"],
-    "Walker2d-v5": ["walker2d-trpo", "walker2d-ppo"],
-    "5 arms, 10 pulls": ["bandit10-gru", "bandit10-snail"],
+    "Bandit trials: 5 arms, 10 pulls": ["bandit10-gru", "bandit10-snail"],
+    "Tabular MDP trials": ["mdp-gru"],
+    "ViZDoom Basic trials, from pixels": ["vizdoom-ppo"],
 }
 
 if __name__ == "__main__":

@@ -130,7 +130,8 @@ def cost():
         [f"`{name}`", row["ms"], f"{row['ms'] / rows[name.split('-')[0]]['ms']:.1f}×", f"{row['peak_mb']:,}"]
         for name, row in rows.items()
     ]
-    return markdown(["Case", "Milliseconds an iteration", "Against the usual size", "Peak MB"], *lines)
+    header = ["Case", "Milliseconds an iteration", "Against the usual size", "Peak MB"]
+    return markdown(header, *lines) if lines else "These are not yet measured."
 
 
 def memory():

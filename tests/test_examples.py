@@ -32,7 +32,7 @@ def test_an_off_policy_example_runs(name, shown):
 
 
 def test_the_bandit_examples_use_a_run_of_the_command():
-    trials = "--algo ppo --preset rl2 --env tfrl/BernoulliBandit-v0 --episodes-per-trial 10 --total-steps 1e5"
+    trials = "--algo ppo --preset rl2 --env tfrl/BernoulliBandit-v0 --episodes-per-trial 10 --total-steps 2e5"
     python("-m", "tfrl.train", *trials.split(), "--eval-every", "0", "--run-dir", "run")
     regret = python(EXAMPLES / "bandit_regret.py", "run", "regret.png").stdout
     learned, thompson, _ = map(float, re.findall(r"regret (\S+)", regret))
