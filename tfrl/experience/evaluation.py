@@ -49,7 +49,7 @@ class Evaluation:
 
     def __repr__(self) -> str:
         success = "" if self.success_rate is None else f", success rate {self.success_rate:.2f}"
-        unit = "trials" if self.mean_episode_returns else "episodes"
+        unit = ("trial" if self.mean_episode_returns else "episode") + "s" * (len(self.returns) != 1)
         return f"Mean return {self.mean_return:.2f} ± {self.std_return:.2f} over {len(self.returns)} {unit}{success}"
 
 
