@@ -1,6 +1,7 @@
 """Episodes: the result of a finished one, and the log from which one in progress can be restored."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class EpisodeLog:
     """An episode so far. It began with a `seed`, or else from the state of the environment's `generator`."""
 
     seed: int | None = None
-    generator: dict[str, Any] | None = None
+    generator: Mapping[str, Any] | None = None
     #: Runs of actions, each a list with an array `[steps, ...]` for each part.
     actions: list[list[np.ndarray]] = dataclasses.field(default_factory=list)
     total_reward: float = 0.0

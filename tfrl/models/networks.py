@@ -129,8 +129,9 @@ class QFunction(Network):
 
     def call(self, observations: Any, actions: tf.Tensor, training: bool = False) -> tf.Tensor:  # type: ignore[override]
         inputs = self.preprocessor.prepare(observations)
-        joined = ([inputs, actions],) if self.own else (inputs, None, actions)
-        return self.output_layer(self.torso.step(*joined, training=training)[0])[:, 0]
+        if self.own:
+            inputs, actions = [inputs, actions], None
+        return self.output_layer(self.torso.step(inputs, None, actions, training)[0])[:, 0]
 
 
 class Duelling(keras.layers.Dense):
