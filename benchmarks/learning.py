@@ -9,14 +9,12 @@ With --set or seeds from 10 on, the runs are for tuning, and are not kept.
 
 import argparse
 import concurrent.futures
-import fnmatch
 import gc
 import json
-import statistics
 import sys
 import time
 
-from benchmarks import results
+from benchmarks import results, tables
 from benchmarks.learning_rows import ROWS
 
 CURVE_POINTS = 25
@@ -61,55 +59,24 @@ def run(name, seeds, changes):
         )
 
 
-def table(names):
-    """Markdown rows, and whether every target is met."""
-    kept, met = results.read("learning"), True
-    lines = [
-        "| Row | Steps | Seeds | Median | Target | Met | Seconds a seed |",
-        "|---|--:|---|--:|--:|---|--:|",
-    ]
-    for name in names:
-        row = ROWS[name]
-        runs = [kept[f"{name}/{seed}"] for seed in row.seeds if f"{name}/{seed}" in kept]
-        figures = [run["figure"] for run in runs]
-        good = len(runs) == len(row.seeds) and (statistics.median(figures) >= row.target) != row.control
-        met &= good
-        if len(runs) == len(row.seeds):
-            lines.append(
-                f"| `{name}` | {row.steps:,} | {' / '.join(map(shown, figures))} | {shown(statistics.median(figures))} "
-                f"| {'under ' * row.control}{row.target:,} | {'yes' if good else '**no**'} "
-                f"| {statistics.median(run['seconds'] for run in runs):.0f} |"
-            )
-    return "\n".join(lines), met
-
-
-def shown(figure):
-    return f"{figure:,.{2 if abs(figure) < 10 else 1 if abs(figure) < 200 else 0}f}"
-
-
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", default=["*"], help="Names or patterns.")
+    parser = results.parser_for(__doc__, ROWS)
     parser.add_argument("--seeds", type=int, nargs="+")
     parser.add_argument("--set", type=json.loads, default={}, help="Settings to change, as JSON.")
-    parser.add_argument("--again", action="store_true", help="Repeat finished runs.")
     parser.add_argument("--jobs", type=int, default=2, help="Runs at once, on one thread each.")
     parser.add_argument("--one", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.one:
         outcomes = [train(options.one, seed, options.set) for seed in options.seeds]
         return print(json.dumps(outcomes)) if all(outcomes) else None
-    names = [name for name in ROWS if any(fnmatch.fnmatch(name, pattern) for pattern in options.rows)]
-    if not names:
-        parser.error(f"no such row; there are {', '.join(ROWS)}")
+    names = results.chosen(options)
     kept = {} if options.again or options.set else results.read("learning")
     runs = {name: [s for s in options.seeds or ROWS[name].seeds if f"{name}/{s}" not in kept] for name in names}
     with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
         list(pool.map(lambda name: run(name, runs[name], options.set), filter(runs.get, runs)))
     if not options.seeds and not options.set:
-        text, met = table(names)
-        print(text)
-        sys.exit(not met)
+        print(tables.learning(names))
+        sys.exit(not all(ROWS[name].is_met(tables.figures(name)) for name in names))
 
 
 if __name__ == "__main__":

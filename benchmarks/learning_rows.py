@@ -1,5 +1,6 @@
 """The rows of the learning table."""
 
+import statistics
 from typing import NamedTuple
 
 
@@ -16,6 +17,9 @@ class Row(NamedTuple):
     control: bool = False
     workers: int = 1
     seeds: tuple = (0, 1, 2)
+
+    def is_met(self, figures):
+        return (statistics.median(figures) >= self.target) != self.control
 
 
 ROWS = {}
@@ -44,18 +48,11 @@ for algo, targets in (("trpo", (1800, 2500, 3000)), ("ppo", (2000, 2300, 2800)))
     for task, target in zip(("HalfCheetah", "Hopper", "Walker2d"), targets, strict=True):
         ROWS[f"{task.lower()}-{algo}"] = Row(algo, f"{task}-v5", 1_000_000, target, {"preset": "mujoco"}, 20)
 for algo in ("td3", "sac"):
-    ROWS[f"halfcheetah-{algo}"] = Row(
-        algo, "HalfCheetah-v5", 200_000, 5500, {"preset": "mujoco", "gradient_steps": 25}, 20
-    )
+    ROWS[f"halfcheetah-{algo}"] = Row(algo, "HalfCheetah-v5", 200_000, 5500, {"preset": "mujoco"}, 20)
 
 ROWS["fetchreach-ddpg"] = Row("ddpg", "FetchReach-v4", 20_000, 0.95, SMALL | {"preset": "her"}, figure="success_rate")
 for algo in ("ddpg", "dqn"):
-    bits = {
-        "preset": "her",
-        "env_kwargs": {"continuous": algo == "ddpg"},
-        "batch_size": 128,
-        "hidden_sizes": [256],
-    }
+    bits = {"preset": "her", "env_kwargs": {"continuous": algo == "ddpg"}, "batch_size": 128, "hidden_sizes": [256]}
     bits |= {"train_freq": 100, "gradient_steps": 25}
     ROWS[f"bits-{algo}"] = Row(algo, "tfrl/BitFlipping-v0", 200_000, 0.9, bits, figure="success_rate")
     ROWS[f"bits-{algo}-no-her"] = ROWS[f"bits-{algo}"]._replace(
@@ -67,12 +64,13 @@ ROWS["skills-cdq"] = Row(
     figure="success_rate",
 )  # fmt: skip
 
+TRUST = {"cg_iters": 10, "target_kl": 0.005, "final_target_kl": 0, "ent_coef": 0.005}
 for algo in ("ppo", "trpo"):
     hidden = {"wrappers": ["benchmarks.tasks:hide_velocities"]}
     ROWS[f"hidden-{algo}-no-memory"] = Row(algo, "CartPole-v1", 500_000, 100, hidden, control=True)
     hidden = hidden | {"sequence_units": 32, "hidden_sizes": [32], "num_envs": 64, "rollout_steps": 32}
     hidden |= {"critic_epochs": 4, "batch_size": 512, "lr_schedule": "linear", "learning_rate": 2e-3}
-    hidden |= {"update_epochs": 4} if algo == "ppo" else {"cg_iters": 10}
+    hidden |= {"update_epochs": 4} if algo == "ppo" else TRUST
     for memory in ("gru", "lstm"):
         ROWS[f"hidden-{algo}-{memory}"] = Row(algo, "CartPole-v1", 500_000, 450, hidden | {"sequence_model": memory})
 
@@ -98,3 +96,14 @@ ROWS["mdp-gru"] = Row(
 
 ROWS["mountaincar-curiosity"] = Row("examples.curiosity:CuriousPPO", "MountainCar-v0", 1_000_000, -199)
 ROWS["cartpole-scratch"] = Row("examples.reinforce:Reinforce", "CartPole-v1", 300_000, 400)
+
+#: What others report for the same task. docs/benchmarks.md gives the sources.
+PUBLISHED = {
+    "cartpole-trpo": "500", "cartpole-ppo": "500", "pendulum-trpo": "−175", "pendulum-ppo": "−175",
+    "pendulum-ddpg": "−152", "pendulum-td3": "−152", "pendulum-sac": "−152", "mountaincar-ddpg": "93.5 at 300k",
+    "halfcheetah-trpo": "1,803", "hopper-trpo": "3,372", "walker2d-trpo": "4,502",
+    "halfcheetah-ppo": "5,819", "hopper-ppo": "2,410", "walker2d-ppo": "3,479",
+    "halfcheetah-td3": "9,656 at 1M", "halfcheetah-sac": "9,535 at 1M", "fetchreach-ddpg": "1.0",
+    "hidden-ppo-lstm": "500", "bandit10-gru": "6.7", "bandit10-snail": "6.6", "bandit100-gru": "78.7",
+    "mdp-gru": "156.2",
+}  # fmt: skip

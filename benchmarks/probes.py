@@ -38,10 +38,7 @@ def cost(algorithm, settings):
     for _ in range(40 if algorithm == "DDPG" else 6):
         history = trainer.train(more_steps=1)
     seconds = np.median(np.add(history["time/collect"], history["time/update"])[2:])
-    return {
-        "ms": round(1000 * seconds, 1),
-        "peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024),
-    }
+    return {"ms": round(1000 * seconds, 1), "peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)}
 
 
 def growth(algorithm, steps, settings):

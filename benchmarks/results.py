@@ -47,16 +47,26 @@ def mpiexec(ranks):
     return [str(Path(sys.executable).with_name("mpiexec")), "-n", str(ranks)] if ranks > 1 else []
 
 
+def parser_for(description, rows):
+    """A command line that selects some of a table's `rows`."""
+
+    def matching(pattern):
+        return fnmatch.filter(rows, pattern) or parser.error(f"there is no row {pattern}")
+
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", type=matching, default=[rows], help=f"Names or patterns: {' '.join(rows)}")
+    parser.add_argument("--again", action="store_true", help="Measure finished rows again.")
+    return parser
+
+
+def chosen(options):
+    return list(dict.fromkeys(name for names in options.rows for name in names))
+
+
 def command(table, description, rows):
     """The main function of a table whose `rows` map names to functions that measure them."""
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", default=["*"], help=f"Names or patterns, of: {' '.join(rows)}")
-    parser.add_argument("--again", action="store_true", help="Measure finished rows again.")
-    options = parser.parse_args()
-    names = [name for name in rows if any(fnmatch.fnmatch(name, pattern) for pattern in options.rows)]
-    if not names:
-        parser.error("no such row")
-    for name in names:
+    options = parser_for(description, rows).parse_args()
+    for name in chosen(options):
         if options.again or name not in read(table):
             keep(table, name, rows[name]())
         print(name, json.dumps(read(table)[name]), flush=True)

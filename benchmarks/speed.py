@@ -3,10 +3,13 @@
 import functools
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+
+import psutil
 
 from benchmarks import peers, results
 from benchmarks.workloads import WORKLOADS
@@ -44,19 +47,32 @@ def in_turn(commands):
         name: subprocess.Popen(command, stderr=subprocess.DEVNULL, **options) for name, command in commands.items()
     }
 
+    def signal_all(name, number):
+        """A contender that waits is stopped, since its threads or ranks might spin."""
+        process = psutil.Process(processes[name].pid)
+        for member in (process, *process.children(recursive=True)):
+            member.send_signal(number)
+
+    def tell(name, word):
+        signal_all(name, signal.SIGCONT)
+        print(word, file=processes[name].stdin, flush=True)
+
     def rate(name, go=True):
         if go:
-            print("go", file=processes[name].stdin, flush=True)
+            tell(name, "go")
         for line in processes[name].stdout:
             if line.startswith("rate "):
+                signal_all(name, signal.SIGSTOP)
                 return float(line.split()[1])
         raise RuntimeError(f"This failed; run it alone to see why: {commands[name]}")
 
-    for name in processes:
-        rate(name, go=False)
-    rates = results.medians({name: functools.partial(rate, name) for name in processes})
-    for process in processes.values():
-        print("stop", file=process.stdin, flush=True)
+    try:
+        for name in processes:
+            rate(name, go=False)
+        rates = results.medians({name: functools.partial(rate, name) for name in processes})
+    finally:
+        for name in processes:
+            tell(name, "stop")
     for name, process in processes.items():
         for line in process.stdout:
             if line.startswith("split "):  # microseconds a step in collecting and in updating
@@ -68,6 +84,8 @@ def in_turn(commands):
 def workload(name):
     ours, theirs = ([python, "benchmarks/workloads.py", name] for python in (sys.executable, peers.python()))
     commands = {"tfrl": [*ours, "tfrl", "0"], "bare": [*ours, "env", "0"]}
+    if WORKLOADS[name]["envs"] > 1:
+        commands["tfrl-2"] = [*results.mpiexec(2), *commands["tfrl"]]
     commands |= {f"sb3-{threads}": [*theirs, "sb3", threads] for threads in "12"}
     return in_turn(commands | ({} if name in ("trpo", "ppo-lstm") else {"sbx": [*theirs, "sbx", "0"]}))
 

@@ -4,8 +4,7 @@ import math
 import statistics
 
 from benchmarks import results
-from benchmarks.learning import table
-from benchmarks.learning_rows import ROWS
+from benchmarks.learning_rows import PUBLISHED, ROWS
 from benchmarks.racer import TASKS
 
 #: For each workload, the least ratio to the faster peer that is acceptable, and the aim.
@@ -113,13 +112,32 @@ def races():
         ]
         for task, runs in results.read("races").items()
     ]
-    return markdown(["Task", "Algorithm", "Seeds", "tfrl", "SBX"], *rows) if rows else "These are not yet measured."
+    return markdown(["Task", "Algorithm", "Seeds", "tfrl", "SBX"], *rows)
 
 
-def learning():
+def figures(name, key="figure"):
+    """What each seed of a learning row gave."""
     kept = results.read("learning")
-    waiting = [f"`{name}`" for name, row in ROWS.items() if any(f"{name}/{seed}" not in kept for seed in row.seeds)]
-    return table(list(ROWS))[0] + f"\n\nNot yet measured on all their seeds: {', '.join(waiting)}." * bool(waiting)
+    return [kept[f"{name}/{seed}"][key] for seed in ROWS[name].seeds]
+
+
+def learning(names=ROWS):
+    def shown(figure):
+        return f"{figure:,.{2 if abs(figure) < 10 else 1 if abs(figure) < 200 else 0}f}".replace("-", "−")
+
+    def cells(name):
+        row, each = ROWS[name], figures(name)
+        return [
+            f"`{name}`",
+            f"{row.steps:,}",
+            " / ".join(map(shown, each)),
+            f"**{shown(statistics.median(each))}**",
+            f"{'under ' * row.control}{row.target:,}".replace("-", "−"),
+            "yes" if row.is_met(each) else "**no**",
+            PUBLISHED.get(name, ""),
+        ]
+
+    return markdown(["Row", "Steps", "Seeds", "Median", "Target", "Met", "Published"], *map(cells, names))
 
 
 def cost():
@@ -131,7 +149,7 @@ def cost():
         for name, row in rows.items()
     ]
     header = ["Case", "Milliseconds an iteration", "Against the usual size", "Peak MB"]
-    return markdown(header, *lines) if lines else "These are not yet measured."
+    return markdown(header, *lines)
 
 
 def memory():

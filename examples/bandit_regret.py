@@ -44,11 +44,7 @@ def ucb1(wins, tries):
 
 figure = Figure(figsize=(6, 3.8), layout="constrained")
 axes = figure.subplots()
-for name, player in {
-    "RL²": learned(),
-    "Thompson sampling": by_index(thompson),
-    "UCB1": by_index(ucb1),
-}.items():
+for name, player in {"RL²": learned(), "Thompson sampling": by_index(thompson), "UCB1": by_index(ucb1)}.items():
     regrets, reward = [], None
     for _ in range(pulls):
         chance = chances[bandits, player.send(reward)]

@@ -46,8 +46,6 @@ class CuriousPPO(tfrl.PPO):
         self.record({"mean_bonus": batch.mean(bonus)})
         for _ in range(4):
             self.minimize(
-                lambda: batch.mean(self.surprise(batch)),
-                self.predictor.trainable_variables,
-                self.predictor_optimizer,
+                lambda: batch.mean(self.surprise(batch)), self.predictor.trainable_variables, self.predictor_optimizer
             )
         return batch._replace(rewards=batch.rewards + bonus)

@@ -24,8 +24,7 @@ def test_a_notebook_learns_in_a_real_kernel_with_each_cell_run_twice(path):
 
 
 @pytest.mark.parametrize(
-    ("name", "shown"),
-    [("popart", "Q at the bottom"), ("hindsight", "success rate"), ("skills", "from the door")],
+    ("name", "shown"), [("popart", "Q at the bottom"), ("hindsight", "success rate"), ("skills", "from the door")]
 )
 def test_an_off_policy_example_runs(name, shown):
     assert shown in python(EXAMPLES / f"{name}.py", 1100).stdout

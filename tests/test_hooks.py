@@ -36,10 +36,7 @@ def test_a_subclass_gets_settings_extra_data_and_logged_metrics():
 
         def critic_loss(self, batch):
             gap = tf.abs(batch.extras["twice"] - 2 * batch.observations)
-            return super().critic_loss(batch)[0], {
-                "gap": batch.mean(gap),
-                "target": batch.mean(batch.returns),
-            }
+            return super().critic_loss(batch)[0], {"gap": batch.mean(gap), "target": batch.mean(batch.returns)}
 
     history = iterate(small(Mine, Counter, bonus="7", gamma=0, batch_size=4, run_eagerly=False))
     assert (history["train/gap"], history["train/target"]) == ([0], [pytest.approx(7)])
@@ -62,16 +59,8 @@ def unbuilt(self):
 @pytest.mark.parametrize(
     ("base", "hooks", "message"),
     [
-        (
-            "PPO",
-            {"policy_loss": lambda self, b: (b.advantages, {})},
-            r"policy_loss must be a scalar.*batch.mean",
-        ),
-        (
-            "PPO",
-            {"critic_loss": lambda self, b: (b.mean(self.values(b)), {"v": b.returns})},
-            "metric 'v' has shape",
-        ),
+        ("PPO", {"policy_loss": lambda self, b: (b.advantages, {})}, r"policy_loss must be a scalar.*batch.mean"),
+        ("PPO", {"critic_loss": lambda self, b: (b.mean(self.values(b)), {"v": b.returns})}, "metric 'v' has shape"),
         ("PPO", {"policy_loss": lambda self, b: (b.mean(b.advantages), {})}, "policy_loss does not depend"),
         ("PPO", {"build": with_scale, "policy_loss": scaled_loss}, "self.scale .* nothing optimises it"),
         (
@@ -80,19 +69,11 @@ def unbuilt(self):
             "process_batch is compiled.*run_eagerly",
         ),
         ("PPO", {"process_batch": lambda self, b: None}, "must return the batch"),
-        (
-            "PPO",
-            {"critic_loss": lambda self, b: 1 if b.mean(b.returns) > 0 else 0},
-            "critic_loss is compiled",
-        ),
+        ("PPO", {"critic_loss": lambda self, b: 1 if b.mean(b.returns) > 0 else 0}, "critic_loss is compiled"),
         ("PPO", {"build": unbuilt}, "self.extra has no weights yet"),
         ("DDPG", {"critic_target": lambda self, b: b.rewards.numpy()}, "critic_target is compiled"),
         ("DDPG", {"policy_loss": lambda self, b: float(b.mean(b.rewards))}, "policy_loss is compiled"),
-        (
-            "DDPG",
-            {"critic_target": lambda self, b: b.rewards[:, None]},
-            "critic_target must return one value",
-        ),
+        ("DDPG", {"critic_target": lambda self, b: b.rewards[:, None]}, "critic_target must return one value"),
         (
             "PPO",
             {

@@ -62,7 +62,9 @@ def load(path: str | Path, *, inference_only: bool = False, best: bool = False, 
     continues = run_dir is not None and RunFolder(run_dir).path.resolve() == folder.path.resolve()
     # What agrees with the stored run needs no second check for whether it has any effect.
     changes = {
-        name: value for name, value in settings.items() if name in REPORTING or is_unimportable(stored.get(name))
+        name: value
+        for name, value in settings.items()
+        if name in REPORTING or name not in stored or is_unimportable(stored[name])
     }
     base = Stored(
         {name: untagged(value) for name, value in stored.items() if name in settings_of(cls.Config)} | changes

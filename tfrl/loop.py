@@ -200,7 +200,7 @@ class Loop:
 
             def take() -> None:
                 held.enter_context(self.folder.training())
-                self.trainer._write_config(self.folder)
+                self.folder.write_config(self.trainer._described())
 
             if self.folder is not None:
                 self.communicator.on_root(take)

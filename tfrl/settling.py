@@ -51,9 +51,7 @@ def settle_config(
             )
         risen = {"num_envs": stored["num_envs"]} if stored["num_envs"] < config.num_envs == communicator.size else {}
         check_agreement(
-            settings_in(stored) | {"algo": stored["algo"]},
-            record(config) | {"algo": algo} | risen,
-            folder.name,
+            settings_in(stored) | {"algo": stored["algo"]}, record(config) | {"algo": algo} | risen, folder.name
         )
         config = dataclasses.replace(config, num_envs=max(config.num_envs, communicator.size))
     return config, folder, stored is not None

@@ -96,12 +96,7 @@ def _train(trainer: Any, workers: int) -> None:
     try:
         trainer.train()
     except (KeyboardInterrupt, SystemExit):
-        resume = [
-            "python",
-            "-m",
-            "tfrl.train",
-            f"--resume={folder}" if folder.startswith("-") else "--resume",
-        ]
+        resume = ["python", "-m", "tfrl.train", f"--resume={folder}" if folder.startswith("-") else "--resume"]
         resume += [folder] * (not folder.startswith("-")) + ["--workers", str(workers)] * (workers > 1)
         if speaks:
             print(
@@ -121,10 +116,7 @@ def _train_seeds(arguments: list[str], seeds: list[int], run_dir: Path, workers:
         raise UsageError("Several seeds cannot share one MPI job. Start one job for each, or use --workers.")
     if status := train_seeds(arguments, seeds, run_dir, workers):
         again = shlex.join(["python", "-m", "tfrl.train", *arguments, f"--run-dir={run_dir}", "--resume-if-exists"])
-        print(
-            f"Not every seed finished. To go on with them all, run:\n  {again}" * (status != 2),
-            file=sys.stderr,
-        )
+        print(f"Not every seed finished. To go on with them all, run:\n  {again}" * (status != 2), file=sys.stderr)
         sys.exit(status)
     print(f"To compare them, run: {shlex.join(['python', '-m', 'tfrl.plot', str(run_dir), '--out', 'curves.png'])}")
 

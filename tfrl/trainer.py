@@ -34,7 +34,7 @@ from tfrl.experience.inference import Inference, Signature
 from tfrl.experience.sampler import Sampler
 from tfrl.learning.compiler import Compiler
 from tfrl.learning.descent import Descent, LossFunction
-from tfrl.learning.optimizers import make_optimizer
+from tfrl.learning.optimizers import check_rates_apply, make_optimizer
 from tfrl.loop import Loop, Marks, spent_notice
 from tfrl.models.factory import NetworkFactory, seeded_layers
 from tfrl.models.features import FeatureCache
@@ -103,7 +103,7 @@ class Trainer:
         if not inference_only:
             self._prepare_training()
         folder = self._folder
-        if folder and self.communicator.on_root(lambda: folder.claim(resuming, self._write_config)):
+        if folder and self.communicator.on_root(lambda: folder.claim(resuming, self._described())):
             self.restore(folder.name)
         self._constructed = True
 
@@ -204,11 +204,7 @@ class Trainer:
         return f"{type(self).__name__} on {env.spec.id if env.spec else type(env).__name__}"
 
     def train(
-        self,
-        total_steps: float | None = None,
-        *,
-        more_steps: float | None = None,
-        callbacks: Iterable[Callback] = (),
+        self, total_steps: float | None = None, *, more_steps: float | None = None, callbacks: Iterable[Callback] = ()
     ) -> History:
         """Train until `total_steps` are done in all, or for `more_steps`. By default the config's budget."""
         self._check_whole()
@@ -235,12 +231,7 @@ class Trainer:
         return self.history.copy()
 
     def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        deterministic: bool = True,
-        action_mask: Any = None,
-        **previous: Any,
+        self, observation: Any, state: Any = None, deterministic: bool = True, action_mask: Any = None, **previous: Any
     ) -> tuple[Any, Any]:
         """The action for one raw observation or a batch, and the next state, which is `None` without memory.
 
@@ -283,19 +274,7 @@ class Trainer:
         """Write the whole state into a folder, for `tfrl.load` or `restore`. Under MPI every rank must call it."""
         self._check_whole()
         folder, sections = RunFolder(path), snapshots.capture(self)
-
-        def write() -> None:
-            if folder.holds_run() and not folder.read_config().get("snapshot"):
-                raise UsageError(f"{path} holds a run, which a snapshot would overwrite. Choose another folder.")
-            with folder.locked():
-                if not folder.config_path.exists():  # so that a save which fails can be tried again
-                    self._write_config(folder, snapshot=True)
-                folder.save(self.steps, sections, keep=1)
-                for other in set(folder.checkpoint_folder.glob("step-*.npz.unused")):
-                    other.unlink()
-                self._write_config(folder, snapshot=True)
-
-        self.communicator.on_root(write)
+        self.communicator.on_root(lambda: folder.save_snapshot(self.steps, sections, self._described()))
 
     def restore(self, path: str | Path, best: bool = False) -> Self:
         """Take on the state of a run, a snapshot or one checkpoint file. `best` needs `inference_only`."""
@@ -407,6 +386,7 @@ class Trainer:
 
     def _build(self) -> None:
         config = self.config
+        check_rates_apply(config, self._given)
         observations = observation_layout(self.observation_space, config.image_size)
         actions = Layout(self.action_space, "action")
         factory = NetworkFactory(config, observations, actions, time_limit(self._pool.first))
@@ -416,10 +396,10 @@ class Trainer:
         if type(self).build is not inherited:  # an algorithm needs its own, whether or not a subclass calls it
             inherited(self)
         self.build()
-        for name in networks:
-            if self._state.models().get(name) is not networks[name]:
-                raise UsageError(f"build() replaced self.{name}. Pass your own networks as policy= or critic= instead.")
         models = self._state.models()
+        for name, network in networks.items():
+            if models.get(name) is not network:
+                raise UsageError(f"build() replaced self.{name}. Pass your own networks as policy= or critic= instead.")
         for name, model in models.items():
             if not model.built:
                 raise UsageError(f"self.{name} has no weights yet. In build(), give it a keras.Input or call it once.")
@@ -428,7 +408,7 @@ class Trainer:
         # XLA's convolutions on a CPU are many times slower than TensorFlow's own.
         suits_xla = not has_convolutions(list(models.values())) or bool(tf.config.get_visible_devices("GPU"))
         xla = suits_xla if config.jit_compile is None else config.jit_compile
-        self._compiler = Compiler(xla, self._learners.size, config.run_eagerly)
+        self._compiler = Compiler(xla and not config.run_eagerly, self._learners.works_in_xla, config.run_eagerly)
         self._descent = Descent(config, self._state, self._learners, self._compiler, self._logbook.recorder)
         self._moving_statistics = MovingStatistics(list(models.values()))
         self._agent = Agent(self.policy, self._remembering_critic(), config.action_masks)
@@ -443,8 +423,9 @@ class Trainer:
         if self.inference_only:
             raise UsageError("This trainer holds only its networks. Load it without inference_only or best.")
 
-    def _write_config(self, folder: RunFolder, snapshot: bool = False) -> None:
-        folder.write_config(snapshots.algorithm_name(type(self)), record(self.config), snapshot)
+    def _described(self) -> dict[str, Any]:
+        """The algorithm and its settings, as `config.json` holds them."""
+        return {"algo": snapshots.algorithm_name(type(self))} | record(self.config)
 
 
 def _count(name: str, value: Any, low: int = 1) -> int:

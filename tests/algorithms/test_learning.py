@@ -23,13 +23,7 @@ class Match(gymnasium.Env):
     def step(self, action):
         self.left -= 1
         answer = 2 * action[0] if np.ndim(action) else 2 * action - 1
-        return (
-            np.zeros(1, np.float32),
-            (not self.left) * (1 - abs(answer - self.sign)),
-            not self.left,
-            False,
-            {},
-        )
+        return (np.zeros(1, np.float32), (not self.left) * (1 - abs(answer - self.sign)), not self.left, False, {})
 
 
 def score(algorithm, steps, env, **settings):
@@ -51,15 +45,7 @@ def test_off_policy_algorithms_learn(algorithm):
 @pytest.mark.parametrize(("algorithm", "memory"), [("PPO", "lstm"), ("TRPO", "gru"), ("PPO", "snail")])
 def test_memory_recalls_a_cue(algorithm, memory):
     assert (
-        score(
-            algorithm,
-            6000,
-            lambda: Match(False, 2),
-            sequence_model=memory,
-            sequence_units=8,
-            rollout_steps=30,
-        )
-        == 1
+        score(algorithm, 6000, lambda: Match(False, 2), sequence_model=memory, sequence_units=8, rollout_steps=30) == 1
     )
 
 

@@ -81,8 +81,7 @@ def test_an_update_with_popart_matches_numpy(algorithm):
         for w in critics[:2]
     )
     policy = descended(
-        lambda w: -q(first, batch.observations, np.tanh(reference.mlp(w, batch.observations, 1))).mean(),
-        policy,
+        lambda w: -q(first, batch.observations, np.tanh(reference.mlp(w, batch.observations, 1))).mean(), policy
     )
     expected = [policy, first, second, *map(followed, (*critics[2:], target_policy), (first, second, policy))]
     np.testing.assert_allclose(np.concatenate(after), np.concatenate(expected), atol=2e-5)
@@ -131,6 +130,15 @@ def test_a_masked_double_dqn_update_matches_numpy(duelling):
         lambda w: np.mean((values(w, batch.observations)[range(8), batch.actions] - targets) ** 2), critic
     )
     np.testing.assert_allclose(after[1:], [critic, followed(target, critic)], atol=2e-5)
+
+
+@pytest.mark.parametrize(("settings", "moved_to"), [({}, 20 - 0.05 * 0.1 * 2 * 17), ({"saturation_penalty": 0}, 20)])
+def test_a_policy_in_the_flat_end_of_its_tanh_is_drawn_back(settings, moved_to):
+    trainer = small("DDPG", **PLAIN | settings)
+    layer = trainer.policy.output_layer
+    layer.set_weights([np.zeros((4, 1)), np.array([20.0])])
+    iterate(trainer)
+    assert flat([layer.bias]) == pytest.approx([moved_to])
 
 
 def test_the_target_takes_the_smaller_critic_for_each_transition():
@@ -286,6 +294,16 @@ def test_each_network_can_have_a_keras_optimizer():
     before = flat(trainer.policy_variables), flat(trainer.critic_variables)
     iterate(trainer)
     assert (flat(trainer.policy_variables) == before[0]).all() and (flat(trainer.critic_variables) != before[1]).any()
+
+
+OWN_OPTIMIZER = keras.optimizers.SGD(0.5)
+
+
+@pytest.mark.parametrize("rate", ["learning_rate", "critic_learning_rate"])
+def test_a_rate_that_an_imported_optimizer_would_ignore_is_refused(rate):
+    with pytest.raises(tfrl.UsageError, match=f"^{rate} would be ignored"):
+        small("DDPG", optimizer=f"{__name__}:OWN_OPTIMIZER", **{rate: 0.1})
+    assert small("DDPG", optimizer="keras.optimizers:SGD", **{rate: 0.25}).critic_optimizer.learning_rate == 0.25
 
 
 def test_tuple_observations_are_normalised_and_clipped_in_training_as_in_acting():

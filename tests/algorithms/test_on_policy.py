@@ -43,13 +43,7 @@ def log_probs(weights, batch):
 
 
 def test_a_ppo_update_matches_numpy():
-    settings = {
-        "optimizer": "sgd",
-        "learning_rate": 0.1,
-        "update_epochs": 3,
-        "ent_coef": 0.05,
-        "max_grad_norm": 0.7,
-    }
+    settings = {"optimizer": "sgd", "learning_rate": 0.1, "update_epochs": 3, "ent_coef": 0.05, "max_grad_norm": 0.7}
     trainer = small("PPO", rollout_steps=16, run_eagerly=False, clip_range=0.1, **settings | RAW)
     batch, policy, critic, advantages, returns = reference_start(trainer)
     old = log_probs(policy, batch)
@@ -101,20 +95,14 @@ def test_a_natural_gradient_update_matches_an_explicit_fisher_matrix(algorithm):
     np.testing.assert_allclose(flat(trainer.policy_variables), expected, atol=3e-4)
 
 
-def lone_log_std(reward=1.0, **settings):
+def lone_log_std(reward=1.0, progress=0.0, **settings):
     """TRPO on N(0, 1) with only its log-std free, after an update on action 0 with this advantage."""
     policy = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="zeros", trainable=False)])
-    plain = {
-        "baseline": "zero",
-        "gamma": 0,
-        "normalize_advantage": False,
-        "cg_damping": 0,
-        "initial_log_std": 0,
-    }
+    plain = {"baseline": "zero", "gamma": 0, "normalize_advantage": False, "cg_damping": 0, "initial_log_std": 0}
 
     class Forced(tfrl.TRPO):
         def process_batch(self, batch):
-            return batch._replace(actions=tf.zeros_like(batch.actions))
+            return batch._replace(actions=tf.zeros_like(batch.actions), progress=progress)
 
     trainer = small(Forced, lambda: Counter(reward=reward), policy=policy, **plain | settings)
     return iterate(trainer), flat(trainer.policy_variables)
@@ -124,6 +112,12 @@ def test_the_line_search_rejects_a_step_just_outside_the_trust_region():
     history, weights = lone_log_std()
     np.testing.assert_allclose([*weights, *history["train/kl"]], [-0.08, 0.006755], atol=1e-6)
     assert history["train/backtracks"] == [1]
+
+
+def test_the_trust_region_follows_its_schedule():
+    """At δ = 0.0025 the full step is −0.05, whose KL of 0.002585 is rejected."""
+    history, weights = lone_log_std(progress=0.75, final_target_kl=0)
+    np.testing.assert_allclose([*weights, *history["train/backtracks"]], [-0.04, 1], atol=1e-6)
 
 
 @pytest.mark.parametrize("settings", [{"reward": 0.0}, {"backtrack_iters": 1}])
@@ -162,21 +156,14 @@ def test_longer_padding_full_of_nan_changes_nothing(algorithm, settings):
     results = []
     for extra in (0, 3):
         trainer = small(
-            algorithm,
-            whole_episodes=True,
-            batch_size=0,
-            optimizer="sgd",
-            ent_coef=0.1,
-            rollout_steps=4,
-            **settings,
+            algorithm, whole_episodes=True, batch_size=0, optimizer="sgd", ent_coef=0.1, rollout_steps=4, **settings
         )
         batch = trainer.collect()
         batch = padded(batch, batch.mask.shape[1] + extra)
         if extra:
             mask = batch.mask
             batch = map_steps(
-                lambda x, m=mask: np.where(m.T, x.T, np.nan).T.astype("f") if x.dtype.kind == "f" else x,
-                batch,
+                lambda x, m=mask: np.where(m.T, x.T, np.nan).T.astype("f") if x.dtype.kind == "f" else x, batch
             )
         trainer.update(batch)
         logged = [total for total, _ in trainer._logbook.recorder.totals.values()]
@@ -284,3 +271,8 @@ def test_episodes_of_varying_length_cause_few_compilations():
 def test_snail_needs_a_bound_on_episodes():
     with pytest.raises(tfrl.UsageError, match="Set max_episode_steps"):
         small("PPO", Counter, sequence_model="snail")
+
+
+def test_repeating_a_seed_is_refused_where_tasks_are_sampled():
+    with pytest.raises(tfrl.UsageError, match="has sample_tasks"):
+        small("PPO", "tfrl/BernoulliBandit-v0", sequence_model="gru", episodes_per_trial=2, repeat_trial_seed=True)

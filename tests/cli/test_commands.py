@@ -11,17 +11,7 @@ import pytest
 
 from tests.support.trainers import command_line, environment, python
 
-TINY = [
-    "--rollout-steps",
-    "16",
-    "--num-envs",
-    "2",
-    "--hidden-sizes",
-    "4",
-    "--no-jit-compile",
-    "--eval-episodes",
-    "1",
-]
+TINY = ["--rollout-steps", "16", "--num-envs", "2", "--hidden-sizes", "4", "--no-jit-compile", "--eval-episodes", "1"]
 
 
 def train(*arguments, **options):
@@ -95,12 +85,7 @@ def test_own_code_in_the_current_folder_gets_flags_in_their_order_of_precedence(
     own = ["--algo", "mine:Mine", "--env", "mine:Mine-v0", "--encoder", "mine:encoder", "--my_weight", "3"]
     train(*own, *TINY, "--config", "c.toml", "--total-steps", "1e2", "--run-dir", "run")
     config = json.loads(Path("run/config.json").read_text())
-    assert [config[name] for name in ("gae_lambda", "gamma", "my_weight", "total_steps")] == [
-        0.97,
-        0.5,
-        3,
-        100,
-    ]
+    assert [config[name] for name in ("gae_lambda", "gamma", "my_weight", "total_steps")] == [0.97, 0.5, 3, 100]
     assert "Mean return 6.00" in python("-m", "tfrl.evaluate", "run", "--stochastic").stdout
 
 
@@ -115,17 +100,7 @@ def test_a_terminal_gets_a_progress_bar():
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, "1"), (signal.SIGTERM, "2")])
 def test_a_signal_leaves_a_checkpoint_and_the_command_that_resumes(number, workers):
     run = "it's a $run"
-    start = [
-        "--algo",
-        "vpg",
-        *TINY,
-        "--run-dir",
-        run,
-        "--resume-if-exists",
-        "--workers",
-        workers,
-        "--total-steps",
-    ]
+    start = ["--algo", "vpg", *TINY, "--run-dir", run, "--resume-if-exists", "--workers", workers, "--total-steps"]
     with subprocess.Popen(
         command_line("-m", "tfrl.train", *start, "1e9"), stderr=subprocess.PIPE, text=True, env=environment()
     ) as job:
@@ -145,8 +120,5 @@ def test_a_signal_leaves_a_checkpoint_and_the_command_that_resumes(number, worke
 
 def test_several_seeds_train_in_their_own_subfolders():
     done = train("--algo", "vpg", *TINY, "--total-steps", "64", "--seed", "3", "5", "--run-dir", "runs")
-    assert [json.loads(Path(f"runs/seed-{seed}/config.json").read_text())["seed"] for seed in (3, 5)] == [
-        3,
-        5,
-    ]
+    assert [json.loads(Path(f"runs/seed-{seed}/config.json").read_text())["seed"] for seed in (3, 5)] == [3, 5]
     assert "seed 5: Mean return" in done.stdout

@@ -7,12 +7,7 @@ from tfrl.config.resolve import ALGORITHMS, resolve
 
 def test_the_users_settings_override_a_preset():
     config = resolve(ALGORITHMS["ppo"], {"gae_lambda": 0.5}, "spinningup")
-    assert (config.gae_lambda, config.update_epochs, config.batch_size, config.learning_rate) == (
-        0.5,
-        80,
-        0,
-        3e-4,
-    )
+    assert (config.gae_lambda, config.update_epochs, config.batch_size, config.learning_rate) == (0.5, 80, 0, 3e-4)
 
 
 @pytest.mark.parametrize("envs", [1, 5, 8])

@@ -25,15 +25,10 @@ def same_everywhere(array):
 def full_batch_updates():
     """One iteration with plain SGD, which does not hide a gradient's scale as Adam does."""
     shared = {"num_envs": 4, "batch_size": 0, "optimizer": "sgd", "whole_episodes": True, "rollout_steps": 6}
-    trials = {
-        "sequence_model": "gru",
-        "sequence_units": 3,
-        "episodes_per_trial": 2,
-        "positive_advantage": True,
-    }
+    trials = {"sequence_model": "gru", "sequence_units": 3, "episodes_per_trial": 2, "positive_advantage": True}
     trainers = {
         "ppo": small("PPO", learning_rate=0.1, update_epochs=2, **shared | GRAPH),
-        "trpo": small("TRPO", cg_iters=4, **shared | GRAPH),
+        "trpo": small("TRPO", cg_iters=4, **shared | COMPILED),
         "recurrent": small("PPO", learning_rate=0.1, **shared | trials),
     }
     results = {}
@@ -93,27 +88,19 @@ def small_cases():
     normalizer.update(samples[:, None], world())
     assert list(normalizer.moments.numpy()[:, 0]) == [4, 1, 3]
 
-    weight, optimizer = tf.Variable([3.0 + RANK]), MpiAdam(0.1)
-    broadcast_variables([weight])
-    tf.function(lambda: optimizer.apply([tf.constant([samples.mean()])], [weight], weight=len(samples)))()
-    np.testing.assert_allclose([weight[0], optimizer.variables[2][0]], [2.9, 0.1], rtol=1e-5)
-
-    # Every XLA compilation keeps some megabytes, so one for each minibatch would show here.
-    before = psutil.Process().memory_info().rss
-    iterate(small("VPG", rollout_steps=100, batch_size=2, normalize_observations=False, **COMPILED))
-    assert psutil.Process().memory_info().rss - before < 350e6
+    for xla in (False, True):
+        weight, optimizer = tf.Variable([3.0 + RANK]), MpiAdam(0.1)
+        broadcast_variables([weight])
+        optimizer.build([weight])
+        tf.function(optimizer.apply, jit_compile=xla)([tf.constant([samples.mean()])], weight=len(samples))
+        np.testing.assert_allclose([weight[0], optimizer.variables[2][0]], [2.9, 0.1], rtol=1e-5)
 
     class Uneven(tfrl.PPO):
         def kl(self, batch):
             return tf.constant(0.1 if RANK else 0.001)
 
     trainer = small(
-        Uneven,
-        lambda: Counter((1000 if RANK else 3,)),
-        whole_episodes=True,
-        target_kl=0.01,
-        update_epochs=5,
-        **GRAPH,
+        Uneven, lambda: Counter((1000 if RANK else 3,)), whole_episodes=True, target_kl=0.01, update_epochs=5, **GRAPH
     )
     history = iterate(trainer)
     assert (history["train/policy_passes"], history["episode/max_return"]) == ([1], [500_500])
@@ -124,6 +111,46 @@ def small_cases():
         assert "seed is 0 on rank 0 and 1 on rank 1" in str(error)
     else:
         raise AssertionError("different seeds were accepted")
+
+
+def within_xla():
+    tfrl.Trainer  # noqa: B018
+    import tensorflow as tf
+
+    from tfrl.distributed import xla_callback
+
+    @tf.function(jit_compile=True)
+    def collectives(value, slow):
+        """Nothing joins the two, and each is ready first on one of the ranks."""
+        early, late = (value + tf.reduce_sum(tf.sin(x @ x)) for x in slow)
+        return world().sum(tf.fill([2, 3], late)), world().max(tf.cast(early, tf.float64)), value
+
+    slow = [tf.zeros([size, size]) for size in ((2, 500) if RANK else (500, 2))]
+    for _ in range(20):
+        total, most, value = collectives(tf.constant(3.0 + RANK), slow)
+        assert (total.numpy().tolist(), float(most), float(value)) == ([[7] * 3] * 2, 4, 3 + RANK)
+
+    # Without the callback, as on a GPU, an update is many kernels, and gives the same weights.
+    weights = []
+    for version in (xla_callback.VERSION, None):
+        xla_callback.VERSION, before = version, psutil.Process().memory_info().rss
+        trainer = small("VPG", rollout_steps=100, batch_size=2, normalize_observations=False, **COMPILED)
+        iterate(trainer)
+        weights.append(everything(trainer))
+        assert trainer._compiler.all_xla == bool(version) and same_everywhere(weights[-1])
+        # Every XLA compilation keeps some megabytes, so one for each minibatch would show here.
+        assert psutil.Process().memory_info().rss - before < 350e6
+    np.testing.assert_allclose(*weights, rtol=1e-3, atol=1e-5)
+
+
+def fail_within_xla():
+    tfrl.Trainer  # noqa: B018
+    import tensorflow as tf
+
+    if RANK == 1:
+        world()._wait = lambda _: 1 / 0
+    tf.function(world().sum, jit_compile=True)(tf.ones(3))
+    world().sum(1)
 
 
 def stop_and_finish():

@@ -28,6 +28,15 @@ def test_statistics_adam_threads_early_stops_and_settings_across_two_ranks():
     on_ranks(2, "small_cases")
 
 
+def test_collectives_keep_their_order_within_xla_and_agree_with_separate_kernels():
+    on_ranks(2, "within_xla")
+
+
+def test_an_error_in_a_collective_within_xla_ends_the_job():
+    done = on_ranks(2, "fail_within_xla", status=None, timeout=90)
+    assert "Rank 1: Traceback" in done.stderr and "ZeroDivisionError" in done.stderr
+
+
 def test_two_workers_resume_exactly_and_one_can_take_over():
     on_ranks(2, "stop_and_finish")
     small("DDPG", "Pendulum-v1", num_envs=1, run_dir="grown").train(100)
@@ -57,16 +66,7 @@ def test_an_environment_that_fails_on_one_rank_ends_the_command():
         "    def step(self, action): return 1 / 0 if tfrl.distributed.world().rank else super().step(action)\n"
     )
     done = python(
-        "-m",
-        "tfrl.train",
-        "--algo",
-        "ppo",
-        "--env",
-        "faulty:Faulty",
-        "--workers",
-        "2",
-        status=None,
-        timeout=90,
+        "-m", "tfrl.train", "--algo", "ppo", "--env", "faulty:Faulty", "--workers", "2", status=None, timeout=90
     )
     assert "Rank 1: Traceback" in done.stderr and "ZeroDivisionError" in done.stderr
 

@@ -26,8 +26,7 @@ def test_nested_masks_combine_with_memory():
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "settings"),
-    [("TRPO", {}), ("DQN", {}), ("PPO", {"sequence_model": "lstm", "episodes_per_trial": 2})],
+    ("algorithm", "settings"), [("TRPO", {}), ("DQN", {}), ("PPO", {"sequence_model": "lstm", "episodes_per_trial": 2})]
 )
 def test_only_legal_actions_are_taken(algorithm, settings):
     trainer = small(

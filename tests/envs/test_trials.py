@@ -43,8 +43,7 @@ def test_without_tasks_a_seed_can_be_repeated(repeat):
 
 
 @pytest.mark.parametrize(
-    ("task", "mean", "slack"),
-    [("BernoulliBandit", 5, 0.3), ("GaussianBandit", 5, 0.5), ("TabularMDP", 100, 4)],
+    ("task", "mean", "slack"), [("BernoulliBandit", 5, 0.3), ("GaussianBandit", 5, 0.5), ("TabularMDP", 100, 4)]
 )
 def test_random_play_earns_what_the_task_distribution_implies(task, mean, slack):
     env = Trials(gymnasium.make(f"tfrl/{task}-v0"), 10)

@@ -53,12 +53,7 @@ def test_the_warm_up_counts_as_steps_of_the_first_iteration():
 
 @pytest.mark.parametrize(("trial", "expected"), [({}, [1, 2, 1, 2, 3]), ({"episodes_per_trial": 2}, [1, 2, 3, 4, 5])])
 def test_memory_resets_at_episode_starts_and_not_at_a_rollouts_edge(trial, expected):
-    settings = {
-        "sequence_model": CountingCell(),
-        "hidden_sizes": (),
-        "initial_log_std": -30,
-        "whole_episodes": False,
-    }
+    settings = {"sequence_model": CountingCell(), "hidden_sizes": (), "initial_log_std": -30, "whole_episodes": False}
     trainer = small("PPO", lambda: Counter((2, 3)), rollout_steps=3, **settings | trial | RAW)
     trainer.policy.output_layer.set_weights([np.ones((1, 1)), np.zeros(1)])
     batches = [trainer.collect(), trainer.collect()]

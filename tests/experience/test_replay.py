@@ -30,13 +30,7 @@ def goals(batch):
 def test_only_real_transitions_are_replayed_with_the_true_final_observation(timeout, size):
     batch = sample(filled(lambda: Counter(timeout=timeout), buffer_size=size, num_envs=2))
     seen = set(
-        zip(
-            batch.observations[:, 0],
-            batch.next_observations[:, 0],
-            batch.rewards,
-            batch.terminated,
-            strict=True,
-        )
+        zip(batch.observations[:, 0], batch.next_observations[:, 0], batch.rewards, batch.terminated, strict=True)
     )
     assert seen == {(0, 1, 1, False), (1, 2, 2, False), (2, 3, 3, not timeout)}
 

@@ -48,10 +48,7 @@ def test_unit_actions_map_to_the_bounds_and_back():
 
 
 def test_inverted_gradients_shrink_toward_the_bound_that_they_push_at():
-    head, actions = (
-        head_of(BoxHead, spaces.Box(-1, 1, (3,)), invert_gradients=True),
-        tf.constant([[0.8, 0.8, 1.4]]),
-    )
+    head, actions = (head_of(BoxHead, spaces.Box(-1, 1, (3,)), invert_gradients=True), tf.constant([[0.8, 0.8, 1.4]]))
     with tf.GradientTape() as tape:
         tape.watch(actions)
         loss = head.judged(actions, lambda action: tf.reduce_sum(action * [-1, 1, -1]), None)

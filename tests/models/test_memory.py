@@ -23,10 +23,7 @@ def case(request):
     rng = np.random.default_rng(0)
     with seeded_layers(0):
         memory = KINDS[request.param]()
-        features, state = (
-            tf.constant(rng.normal(size=(2, 8, 4)), tf.float32),
-            tf.zeros((2, memory.state_size)),
-        )
+        features, state = (tf.constant(rng.normal(size=(2, 8, 4)), tf.float32), tf.zeros((2, memory.state_size)))
         memory(features[:, 0], state)
     memory.set_weights([rng.normal(0, 0.4, weight.shape) for weight in memory.weights])
     return memory, features, state

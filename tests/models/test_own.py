@@ -46,11 +46,7 @@ def test_pretrained_frozen_and_adapted_layers_survive_copying_and_restoring():
 
 
 def test_supplied_networks_are_complete_and_keep_their_weights():
-    policy, critic, seen = (
-        sequential(layers.Dense(1)),
-        sequential(layers.Dense(1)),
-        np.float32([[0.1, 0.2, -0.1]]),
-    )
+    policy, critic, seen = (sequential(layers.Dense(1)), sequential(layers.Dense(1)), np.float32([[0.1, 0.2, -0.1]]))
     trainer = small("PPO", policy=policy, critic=critic)
     np.testing.assert_allclose(trainer.predict(seen)[0], policy(seen), atol=1e-6)
     np.testing.assert_allclose(trainer.value(seen), critic(seen)[:, 0], atol=1e-6)
@@ -118,11 +114,7 @@ def test_a_layers_regularizer_is_trained_on():
         ("SAC", lambda: {"policy": sequential(layers.Dense(1))}, "needs size 2"),
         ("PPO", lambda: {"critic": sequential(layers.Dense(2))}, "critic has outputs.*needs size 1"),
         ("PPO", lambda: {"policy": sequential(layers.Dense(1), inputs=7)}, "takes inputs of shape"),
-        (
-            "PPO",
-            lambda: {"encoder": keras.Sequential([layers.GRU(2, stateful=True)])},
-            "GRU layer .* is stateful",
-        ),
+        ("PPO", lambda: {"encoder": keras.Sequential([layers.GRU(2, stateful=True)])}, "GRU layer .* is stateful"),
         ("PPO", lambda: {"encoder": sequential(layers.ActivityRegularization(l2=1))}, "activity_regularizer"),
         ("PPO", lambda: {"sequence_model": layers.GRU(2)}, "Keras cell"),
         ("SAC", lambda: {"policy": sequential(layers.Dense(2, "softmax"))}, "Remove its softmax"),

@@ -12,12 +12,7 @@ from tests.support.trainers import small
 
 
 def test_the_run_folder_holds_settings_logs_and_episodes():
-    settings = {
-        "eval_every": 32,
-        "log_info": ["count"],
-        "keep_episodes": True,
-        "normalize_observations": False,
-    }
+    settings = {"eval_every": 32, "log_info": ["count"], "keep_episodes": True, "normalize_observations": False}
     history = small("PPO", Counter, run_dir="run", **settings).train(48)
     with open("run/progress.csv") as file:
         header, *rows = csv.reader(file)
@@ -28,11 +23,9 @@ def test_the_run_folder_holds_settings_logs_and_episodes():
     np.testing.assert_array_equal(history["eval/mean_return"], [np.nan, 6, np.nan])
     assert history["info/count"][0] == 15 / 8
     wanted = "policy_loss critic_loss policy_loss_change critic_loss_change entropy kl clip_fraction explained_variance"
-    assert {f"train/{name}" for name in wanted.split()} | {
-        "time/collect",
-        "time/update",
-        "episode/std_return",
-    } <= set(header)
+    assert {f"train/{name}" for name in wanted.split()} | {"time/collect", "time/update", "episode/std_return"} <= set(
+        header
+    )
     config = json.loads(Path("run/config.json").read_text())
     assert (config["algo"], config["env"], config["total_steps"]) == ("ppo", "tests.support.envs:Counter", 48)
     assert "tensorflow" in config["versions"]

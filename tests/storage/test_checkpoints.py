@@ -41,10 +41,7 @@ def damage(path, section):
         members = [
             info for info in archive.infolist() if f'"{info.filename}"' in archive.read(f"{section}.json").decode()
         ]
-        data, array = (
-            bytearray(path.read_bytes()),
-            archive.read(max(members, key=lambda info: info.file_size)),
-        )
+        data, array = (bytearray(path.read_bytes()), archive.read(max(members, key=lambda info: info.file_size)))
     data[data.index(array) + len(array) - 1] ^= 1
     path.write_bytes(data)
 
@@ -89,11 +86,7 @@ def make_newer(run):
         (lambda run: [path.unlink() for path in run], lambda: tfrl.load("run"), "no checkpoint"),
         (None, lambda: tfrl.load("run/tensorboard"), "holds no run"),
         (None, lambda: tfrl.load("run", gamma=0.5), "gamma is 0.99 there and 0.5 here"),
-        (
-            None,
-            lambda: small("DDPG", run_dir="run", resume_if_exists=True, seed=4),
-            "seed is 0 there and 4 here",
-        ),
+        (None, lambda: small("DDPG", run_dir="run", resume_if_exists=True, seed=4), "seed is 0 there and 4 here"),
         (None, lambda: small("TD3", run_dir="run", resume_if_exists=True), "algo is"),
         (None, lambda: small("DDPG", run_dir="run"), "already holds a run"),
         (None, lambda: small("DDPG").save("run"), "would overwrite"),

@@ -64,16 +64,9 @@ def test_an_exported_memory_replays_a_trial_as_predict_does(memory, format):
     for step in range(20):
         inputs = {"observation": rng.normal(size=3)} | previous
         outputs = serve(state=exported_state, **{name: np.float32([value]) for name, value in inputs.items()})
-        (action, state), exported_state = (
-            trainer.predict(state=state, **inputs),
-            np.asarray(outputs["next_state"]),
-        )
+        (action, state), exported_state = (trainer.predict(state=state, **inputs), np.asarray(outputs["next_state"]))
         np.testing.assert_allclose([*outputs["action"][0], *exported_state[0]], [*action, *state], atol=1e-5, rtol=1e-5)
-        previous = {
-            "previous_action": action,
-            "previous_reward": rng.normal(),
-            "previous_done": step % 5 == 4,
-        }
+        previous = {"previous_action": action, "previous_reward": rng.normal(), "previous_done": step % 5 == 4}
 
 
 @pytest.mark.parametrize("format", ["savedmodel", "litert"])

@@ -63,10 +63,7 @@ def test_an_interrupt_is_prompt_and_leaves_the_trainer_whole(delay):
             return super().step(action)
 
     settings = {"wrappers": [Interrupting], "rollout_steps": 100, "total_steps": 600}
-    plain, broken = (
-        small("PPO", "CartPole-v1", **settings),
-        small("PPO", "CartPole-v1", run_dir="run", **settings),
-    )
+    plain, broken = (small("PPO", "CartPole-v1", **settings), small("PPO", "CartPole-v1", run_dir="run", **settings))
     plain.train()
     pause.append(230)
     with pytest.raises(KeyboardInterrupt):

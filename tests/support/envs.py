@@ -30,13 +30,7 @@ class Counter(gymnasium.Env):
         self.array += 1
         done = self.array[0] == self.lengths[self.episode % len(self.lengths)]
         reward = float(self.array[0]) if self.reward is None else self.reward
-        return (
-            self.array,
-            reward,
-            done and not self.timeout,
-            done and self.timeout,
-            {"count": int(self.array[0])},
-        )
+        return (self.array, reward, done and not self.timeout, done and self.timeout, {"count": int(self.array[0])})
 
 
 class Constant(Counter):

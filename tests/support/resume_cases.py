@@ -5,14 +5,7 @@ import sys
 import tfrl
 
 ON = {"num_envs": 2, "rollout_steps": 12, "batch_size": 8, "critic_epochs": 2, "lr_schedule": "linear"}
-OFF = {
-    "num_envs": 2,
-    "train_freq": 12,
-    "gradient_steps": 25,
-    "batch_size": 8,
-    "learning_starts": 30,
-    "log_every": 0,
-}
+OFF = {"num_envs": 2, "train_freq": 12, "gradient_steps": 25, "batch_size": 8, "learning_starts": 30, "log_every": 0}
 BITS = {"env": "tfrl/BitFlipping-v0", "env_kwargs": {"bits": 5, "continuous": True}}
 CASES = {
     "ppo": ("PPO", ON | {"env": "CartPole-v1", "update_epochs": 2}),

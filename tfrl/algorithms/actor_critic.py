@@ -12,6 +12,7 @@ from tfrl.learning.compiler import explained
 from tfrl.learning.optimizers import make_optimizer
 from tfrl.models.popart import PopArt
 from tfrl.trainer import Trainer
+from tfrl.variables import read
 
 
 class ActorCritic(Trainer):
@@ -58,5 +59,7 @@ class ActorCritic(Trainer):
         return result._replace(rewards=tf.cast(result.rewards, tf.float32) * self.config.reward_scale)
 
     def _row_metrics(self) -> Metrics:
-        _, mean, std = self.popart.moments.numpy()
-        return super()._row_metrics() | ({"popart_mean": mean, "popart_std": std} if self.config.popart else {})
+        if not self.config.popart:
+            return super()._row_metrics()
+        _, mean, std = read(self.popart.moments)
+        return super()._row_metrics() | {"popart_mean": mean, "popart_std": std}

@@ -6,6 +6,9 @@ from tfrl.config.base import Metrics
 from tfrl.config.off_policy import DDPGConfig
 from tfrl.experience.batches import Transitions
 
+#: The tanh of this is 0.995, and its slope there 0.01.
+SATURATED = 3.0
+
 
 class DDPG(OffPolicyTrainer):
     """Deep deterministic policy gradient (Lillicrap et al., 2016)."""
@@ -23,10 +26,12 @@ class DDPG(OffPolicyTrainer):
         return head.finish(head.propose(self.target_policy(batch.next_observations)), batch.next_action_masks)
 
     def policy_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
-        """−Q(s, μ(s)) of the first critic, on PopArt's scale, and the penalty before the tanh."""
+        """−Q(s, μ(s)) of the first critic, on PopArt's scale, and the penalties before the tanh."""
         outputs = self.policy(batch.observations, training=True)
         values = self.policy.head.judged(outputs, lambda actions: self.critic(batch.observations, actions), batch)
-        loss = -batch.mean(values)
-        if self.config.preactivation_penalty:
-            loss += self.config.preactivation_penalty * batch.mean(tf.square(outputs))
-        return loss, {}
+        return batch.mean(self.output_penalty(outputs)) - batch.mean(values), {}
+
+    def output_penalty(self, outputs: tf.Tensor) -> tf.Tensor:
+        """Keeps outputs out of the flat ends of the tanh, from which no gradient would bring them back."""
+        excess = tf.nn.relu(tf.abs(outputs) - SATURATED)
+        return self.config.preactivation_penalty * outputs**2 + self.config.saturation_penalty * excess**2

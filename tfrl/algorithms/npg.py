@@ -2,7 +2,7 @@ import tensorflow as tf
 
 from tfrl import ops
 from tfrl.algorithms.on_policy import OnPolicyTrainer
-from tfrl.config.base import Metrics
+from tfrl.config.base import Metrics, scheduled
 from tfrl.config.errors import UsageError
 from tfrl.config.on_policy import NPGConfig
 from tfrl.experience.batches import Rollout
@@ -37,17 +37,17 @@ class NPG(OnPolicyTrainer):
         config = self.config
         _, gradient = self.gradient(lambda: self.policy_loss(batch), self.policy_variables, "policy_loss")
         direction, curvature = ops.conjugate_gradient(
-            lambda vector: self.fisher_product(batch, vector) + config.cg_damping * vector,
-            -gradient,
-            config.cg_iters,
+            lambda vector: self.fisher_product(batch, vector) + config.cg_damping * vector, -gradient, config.cg_iters
         )
-        start, step = (
-            ops.flatten(self.policy_variables),
-            ops.full_step(direction, curvature, config.target_kl),
-        )
+        start = ops.flatten(self.policy_variables)
+        step = ops.full_step(direction, curvature, self.trust_region(batch))
         step *= self.step_fraction(batch, start, step)
         self.move_policy(start + step)
         self.record({"policy_grad_norm": tf.norm(gradient), "step_norm": tf.norm(step)})
+
+    def trust_region(self, batch: Rollout) -> float | tf.Tensor:
+        """The KL of one step, at this point of the run."""
+        return scheduled(self.config.target_kl, self.config.final_target_kl, batch.progress)
 
     def step_fraction(self, batch: Rollout, start: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
         """How much of the full step to take."""

@@ -25,8 +25,9 @@ from tfrl.learning.compiler import compiled, explained
 from tfrl.messages import notice
 from tfrl.models.factory import NetworkFactory
 from tfrl.models.targets import Targets
-from tfrl.models.unit_heads import GreedyHead, deterministic_head
+from tfrl.models.unit_heads import deterministic_head
 from tfrl.streams import Stream, generator
+from tfrl.variables import read
 
 _ALONE = Communicator()
 
@@ -91,14 +92,15 @@ class OffPolicyTrainer(ActorCritic):
         For discrete actions, leaving out `actions` gives Q for every one, `[critic, batch, action]`.
         """
         critics = self.target_critics if target else self.critics
-        return tf.stack([self._q(critic, observations, actions, training) for critic in critics])
+        return tf.stack(
+            [self.popart.denormalize(critic(observations, actions, training=training)) for critic in critics]
+        )
 
     def q_value(self, observation: Any, action: Any) -> Any:
         """The least critic's Q of one raw observation and action, or of batches, in the environment's units."""
         inputs, batch = self._inference.read(observation, None, {})
-        return self._inference.run("q_value", inputs | self._inference.read_action(action, batch))["q_value"].reshape(
-            batch
-        )[()]
+        inputs |= self._inference.read_action(action, batch)
+        return self._inference.run("q_value", inputs)["q_value"].reshape(batch)[()]
 
     @property
     def replay(self) -> Any:
@@ -163,12 +165,6 @@ class OffPolicyTrainer(ActorCritic):
     def _move_targets(self) -> None:
         self._targets.move(self.config.tau)
 
-    def _q(self, critic: Any, observations: Any, actions: Any, training: bool = False) -> tf.Tensor:
-        if not isinstance(self.policy.head, GreedyHead):
-            return self.popart.denormalize(critic(observations, actions, training=training))
-        values = self.popart.denormalize(critic.step(observations, training=training)[0])
-        return values if actions is None else tf.reduce_sum(values * tf.one_hot(actions, values.shape[-1]), -1)
-
     def _sizes(self, name: str, values: tf.Tensor, batch: Transitions) -> Metrics:
         values = values / self.config.reward_scale
         return {
@@ -190,7 +186,7 @@ class OffPolicyTrainer(ActorCritic):
     def _adapt_parameter_noise(self) -> None:
         if self.parameter_noise is None:
             return
-        done = int(self._updates.numpy())
+        done = int(read(self._updates))
         for _ in range(done // ADAPT_EVERY - (done - self.config.updates_per_round) // ADAPT_EVERY):
             plain, noisy = self.parameter_noise.actions(self._replaying.sample(self.rng).observations, self.rng)
             squares, count = self._learners.sum(np.array([np.square(plain - noisy).sum(), plain.size]))
@@ -202,7 +198,7 @@ class OffPolicyTrainer(ActorCritic):
         metrics["epsilon"] = config.epsilon_at(self.steps / config.total_steps)
         if config.action_noise in ("gaussian", "ou"):
             metrics["action_noise_sigma"] = config.action_noise_scale
-        if self.communicator.rank or not self._updates.numpy():
+        if self.communicator.rank or not read(self._updates):
             return metrics
         rng = generator(config.seed, Stream.REPORTING, self.steps)
         if self._reference is None:
@@ -210,7 +206,7 @@ class OffPolicyTrainer(ActorCritic):
         samples = dict(zip(("q", "policy_q", "action"), self._reference_values(*self._reference), strict=True))
         if self.parameter_noise is not None:
             samples["perturbed_action"] = self.parameter_noise.actions(self._reference[0], rng)[1]
-            metrics["param_noise_sigma"] = self._noise_sigma.numpy()
+            metrics["param_noise_sigma"] = read(self._noise_sigma)
         for name, values in samples.items():
             metrics |= {f"reference_mean_{name}": np.mean(values), f"reference_std_{name}": np.std(values)}
         return metrics
@@ -219,8 +215,8 @@ class OffPolicyTrainer(ActorCritic):
     def _reference_values(self, observations: Any, actions: Any) -> tuple[tf.Tensor, ...]:
         head = self.policy.head
         chosen = head.finish(head.propose(self.policy.step(observations)[0]))
-        values = [self._q(self.critic, observations, each) / self.config.reward_scale for each in (actions, chosen)]
-        return *values, chosen
+        values = [self.popart.denormalize(self.critic(observations, each)) for each in (actions, chosen)]
+        return *(value / self.config.reward_scale for value in values), chosen
 
     def _assemble(self, factory: NetworkFactory, head: Any) -> None:
         config = self.config
@@ -228,15 +224,15 @@ class OffPolicyTrainer(ActorCritic):
         self.target_critics = [factory.q_function(head, first=False) for _ in self.critics]
         self.critic = self.critics[0]
         factory.separate_twins(self.critics)
-        greedy = isinstance(head, GreedyHead)
-        self.policy = factory.greedy_policy(self.critic, head) if greedy else factory.policy(head)
+        self.policy = factory.policy_of(self.critic, head)
         pairs = list(zip(self.critics, self.target_critics, strict=True))
         if self.has_target_policy:
             self.target_policy = factory.policy(head, first=False)
             pairs.append((self.policy, self.target_policy))
         self._targets = Targets(pairs)
         critic_variables = [variable for critic in self.critics for variable in critic.trainable_variables]
-        self._assemble_learning([] if greedy else self.policy.trainable_variables, critic_variables)
+        policy_variables = [] if self.policy.torso is self.critic.torso else self.policy.trainable_variables
+        self._assemble_learning(policy_variables, critic_variables)
 
         self._updates = tf.Variable(0, trainable=False, dtype=tf.int64)
         #: Minus the least reward trained on so far, and the largest. Both are at least 0.
@@ -260,10 +256,8 @@ class OffPolicyTrainer(ActorCritic):
 
         def q_value(inputs: Tensors) -> Tensors:
             actions = agent.head.from_environment([inputs[part.name] for part in agent.actions.parts])
-            return {
-                "q_value": tf.reduce_min(self.q_values(agent.observation(inputs), actions), 0)
-                / self.config.reward_scale
-            }
+            least = tf.reduce_min(self.q_values(agent.observation(inputs), actions), 0)
+            return {"q_value": least / self.config.reward_scale}
 
         return {"q_value": Signature(q_value, agent.specs(mask=False) | action_specs(agent.actions))}
 

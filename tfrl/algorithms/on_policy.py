@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfrl import ops
 from tfrl.algorithms.actor_critic import ActorCritic
 from tfrl.algorithms.baselines import make_baseline
-from tfrl.config.base import Metrics
+from tfrl.config.base import Metrics, scheduled
 from tfrl.config.errors import UsageError
 from tfrl.config.on_policy import OnPolicyConfig
 from tfrl.envs.limits import time_limit
@@ -88,8 +88,7 @@ class OnPolicyTrainer(ActorCritic):
     def entropy_bonus(self, policy: Any, batch: Rollout) -> Any:
         """The mean entropy of the distribution `policy`, times its weight at this point of the run."""
         first, last = self.config.ent_coef, self.config.final_ent_coef
-        weight = first if last is None else first + (last - first) * batch.progress
-        return weight * batch.mean(policy.entropy()) if first or last else 0.0
+        return scheduled(first, last, batch.progress) * batch.mean(policy.entropy()) if first or last else 0.0
 
     def kl(self, batch: Rollout) -> tf.Tensor:
         """This rank's share of the mean analytic KL(old ‖ new), from the policy that acted to the present one."""
@@ -223,6 +222,9 @@ class OnPolicyTrainer(ActorCritic):
             raise UsageError("Trials need a policy with memory. Set sequence_model to gru, lstm or snail.")
         if "initial_log_std" in self._given and not head.normals:
             raise UsageError(f"initial_log_std would be ignored: {self.action_space} has no Box. Remove it.")
+        draws_tasks = self._pool.first.has_wrapper_attr("sample_tasks")
+        if "repeat_trial_seed" in self._given and config.repeat_trial_seed and draws_tasks:
+            raise UsageError("repeat_trial_seed would be ignored: this environment has sample_tasks. Remove it.")
         if config.sequence_model is not None and time_limit(self._pool.first) == 1:
             raise UsageError("Episodes of one step leave nothing to remember. Set episodes_per_trial.")
         if config.keep_episodes and config.run_dir is None and not self.inference_only:

@@ -25,7 +25,7 @@ class TRPO(NPG):
         def acceptable(fraction: tf.Tensor) -> tf.Tensor:
             self.move_policy(start + fraction * step)
             loss, kl = tf.unstack(self.over_ranks(loss_and_kl))
-            return (kl <= config.target_kl) & (loss <= old_loss)
+            return (kl <= self.trust_region(batch)) & (loss <= old_loss)
 
         fraction, backtracks = ops.line_search(acceptable, config.backtrack_coeff, config.backtrack_iters)
         self.record({"backtracks": backtracks})

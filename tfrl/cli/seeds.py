@@ -1,12 +1,13 @@
 """Training several seeds, each in a process and a subfolder of its own."""
 
 import concurrent.futures
-import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
+
+from tfrl.distributed.launch import usable_cores
 
 
 def train_seeds(arguments: list[str], seeds: list[int], run_dir: Path, workers: int) -> int:
@@ -40,6 +41,5 @@ def train_seeds(arguments: list[str], seeds: list[int], run_dir: Path, workers: 
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, pass_on)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with concurrent.futures.ThreadPoolExecutor(max(1, cores // workers)) as pool:
+    with concurrent.futures.ThreadPoolExecutor(max(1, len(usable_cores()) // workers)) as pool:
         return max(pool.map(train, seeds))

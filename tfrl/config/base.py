@@ -34,6 +34,11 @@ REPORTING = frozenset(
 )
 
 
+def scheduled(first: float, last: float | None, progress: Any) -> Any:
+    """A setting that moves linearly to its `final_` value, if it has one, as `progress` goes from 0 to 1."""
+    return first if last is None else first + (last - first) * progress
+
+
 @dataclass(frozen=True)
 class Config:
     """Settings of every trainer."""
@@ -61,9 +66,7 @@ class Config:
 
     policy: Any = setting(None, "Your own complete policy: a Keras model, or module:name.")
     encoder: Any = setting(
-        None,
-        "Your own map from observations to features: a Keras model, or module:name.",
-        needs=BUILT_IN_NETWORK,
+        None, "Your own map from observations to features: a Keras model, or module:name.", needs=BUILT_IN_NETWORK
     )
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", low=1, needs=BUILT_IN_NETWORK)
     activation: Activation = setting("tanh", "Activation of the hidden layers.", needs=BUILT_IN_NETWORK)
@@ -144,11 +147,7 @@ class CriticConfig(Config):
     )
     popart: bool = setting(False, "Learn values on a normalised scale, with outputs preserved as it moves.")
     popart_rate: float = setting(
-        0.1,
-        "Weight of each new batch in PopArt's statistics; 0 weighs all alike.",
-        low=0,
-        high=1,
-        needs=POPART,
+        0.1, "Weight of each new batch in PopArt's statistics; 0 weighs all alike.", low=0, high=1, needs=POPART
     )
     popart_clip: float | None = setting(None, "Clip normalised values to this size.", above=0, needs=POPART)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from tfrl.config.base import BUILT_IN_NETWORK, Activation, CriticConfig
+from tfrl.config.base import BUILT_IN_NETWORK, Activation, CriticConfig, scheduled
 from tfrl.config.errors import UsageError
 from tfrl.config.fields import Needs, setting
 
@@ -53,12 +53,7 @@ class OffPolicyConfig(CriticConfig):
     critic_l2: float = setting(
         0.0, "Weight of the L2 penalty on the critic's hidden kernels.", low=0, needs=BUILT_IN_CRITIC
     )
-    action_layer: int = setting(
-        0,
-        "Hidden layers of the critic before the action joins.",
-        low=0,
-        needs=BUILT_IN_CRITIC,
-    )
+    action_layer: int = setting(0, "Hidden layers of the critic before the action joins.", low=0, needs=BUILT_IN_CRITIC)
     output_init: float | None = setting(
         None, "Start output weights uniform within this size.", above=0, needs=BUILT_IN_NETWORK
     )
@@ -96,9 +91,7 @@ class OffPolicyConfig(CriticConfig):
 
     def epsilon_at(self, progress: float) -> float:
         """The chance of a uniform action once `progress` of the budget is spent."""
-        if self.final_epsilon is None:
-            return self.epsilon
-        return self.epsilon + (self.final_epsilon - self.epsilon) * min(1.0, progress / self.epsilon_fraction)
+        return scheduled(self.epsilon, self.final_epsilon, min(1.0, progress / self.epsilon_fraction))
 
     def check(self) -> None:
         super().check()
@@ -115,6 +108,9 @@ class DDPGConfig(OffPolicyConfig):
     """Settings of DDPG."""
 
     preactivation_penalty: float = setting(0.0, "Weight of the policy's squared output before its tanh.", low=0)
+    saturation_penalty: float = setting(
+        0.1, "Weight of the square of that output's excess over ±3, where the tanh passes almost no gradient.", low=0
+    )
     invert_gradients: bool = setting(False, "Bound actions by scaling their gradients, with no tanh.")
     skill_temperature: float = setting(1.0, "Temperature of the Gumbel-softmax over skills.", above=0)
     final_skill_temperature: float | None = setting(None, "Move that temperature linearly to this value.", above=0)
@@ -161,11 +157,7 @@ class DQNConfig(OffPolicyConfig):
     max_grad_norm: float | None = 10.0
     epsilon: float = 1.0
     final_epsilon: float | None = 0.05
-    duelling: bool = setting(
-        False,
-        "Split Q into a value and advantages.",
-        needs=BUILT_IN_CRITIC,
-    )
+    duelling: bool = setting(False, "Split Q into a value and advantages.", needs=BUILT_IN_CRITIC)
     policy: Any = setting(None, needs=_NO_POLICY)
     policy_l2: float = setting(0.0, needs=_NO_POLICY)
     action_layer: int = setting(0, needs=_unused("DQN's critic takes no action"))

@@ -22,7 +22,7 @@ class OnPolicyConfig(CriticConfig):
 
     rollout_steps: int = setting(256, "Steps of each environment in an iteration.", low=1)
     whole_episodes: bool | None = setting(
-        None, "Run on past rollout_steps until each episode ends. Unset: with trials or SNAIL."
+        None, "Run on past rollout_steps until each episode ends. Unset: with episodes_per_trial or SNAIL."
     )
     keep_episodes: bool = setting(False, "Save every rollout under episodes/ in the run folder.")
     batch_size: int = setting(256, "Steps in a minibatch, over all workers; 0 is the whole rollout.", low=0)
@@ -51,10 +51,7 @@ class OnPolicyConfig(CriticConfig):
     )
     share_network: bool = setting(False, "One network under both policy and critic, with one joint loss.")
     vf_coef: float = setting(
-        0.5,
-        "Weight of the critic in the joint loss.",
-        low=0,
-        needs=Needs("share_network", lambda c: c.share_network),
+        0.5, "Weight of the critic in the joint loss.", low=0, needs=Needs("share_network", lambda c: c.share_network)
     )
     popart: bool = setting(True, needs=CRITIC)
     critic: Any = setting(None, needs=CRITIC)
@@ -129,6 +126,7 @@ class NPGConfig(OnPolicyConfig):
     """Settings of NPG."""
 
     target_kl: float = setting(0.01, "The trust region: the KL of one step.", above=0)
+    final_target_kl: float | None = setting(None, "Move the trust region linearly to this value.", low=0)
     cg_iters: int = setting(15, "Iterations of conjugate gradient.", low=1)
     cg_damping: float = setting(0.1, "Added to the Fisher matrix's diagonal.", low=0)
     # The policy takes no optimizer steps, so these settings reach only the critic.

@@ -31,19 +31,22 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
         DDPGConfig: {
             "steps_per_iteration": 100, "gradient_steps": 50, "batch_size": 64, "tau": 0.01,
             "buffer_size": 1_000_000, "learning_starts": 10_000, "action_noise": "ou", "action_noise_scale": 0.3,
-            "her_k": 4, "with_her": {"target_update": "round"},
+            "saturation_penalty": 0.0, "her_k": 4, "with_her": {"target_update": "round"},
         },
     },
     "baselines": {
         DDPGConfig: {
             "gamma": 0.99, "tau": 0.001, "batch_size": 128, "learning_rate": 1e-4, "critic_learning_rate": 1e-3,
             "hidden_sizes": (64, 64), "activation": "relu", "layer_norm": True, "action_layer": 1,
-            "output_init": 0.003, "preactivation_penalty": 1.0, "clip_targets": True,
+            "output_init": 0.003, "preactivation_penalty": 1.0, "saturation_penalty": 0.0, "clip_targets": True,
         },
     },
     "her": {
         OffPolicyConfig: {"her": True, "gamma": 0.95, "tau": 0.01},
-        DDPGConfig: {"clip_targets": True, "preactivation_penalty": 0.05, "action_noise_scale": 0.2, "epsilon": 0.3},
+        DDPGConfig: {
+            "clip_targets": True, "preactivation_penalty": 0.05, "saturation_penalty": 0.0,
+            "action_noise_scale": 0.2, "epsilon": 0.3,
+        },
         DQNConfig: {"clip_targets": True},
     },
     "mujoco": {

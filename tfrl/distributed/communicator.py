@@ -18,8 +18,13 @@ class Communicator:
     #: This rank's share of its machine's cores, where it has to share them.
     threads = 0
 
+    @property
+    def works_in_xla(self) -> bool:
+        """Whether `sum` and `max` can be called in a `tf.function` with XLA."""
+        return True
+
     def sum(self, values: T) -> T:
-        """The sum over ranks of an array or a tensor, also inside a `tf.function` without XLA."""
+        """The sum over ranks of an array or a tensor, also inside a `tf.function`."""
         return values
 
     def max(self, values: T) -> T:

@@ -27,6 +27,10 @@ def launched_rank() -> int:
     return next((int(os.environ.get(rank, 0)) for size, rank in LAUNCHERS.items() if size in os.environ), 0)
 
 
+def usable_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
 def relaunch(workers: int, arguments: list[str]) -> NoReturn:
     """Replace this process by `workers` ranks of Python with these arguments."""
     probe = "import mpi4py; mpi4py.rc.initialize = False; import mpi4py.MPI"

@@ -8,14 +8,14 @@ import pickle
 import sys
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tfrl.config.errors import UsageError
 from tfrl.distributed.communicator import Communicator
-from tfrl.distributed.launch import NO_MPI, launched_size
+from tfrl.distributed.launch import NO_MPI, launched_size, usable_cores
 
 #: How long other ranks leave for rank 0 to report a mistake that they probably share.
 REPORT_DELAY = 5.0
@@ -51,17 +51,23 @@ class MpiCommunicator(Communicator):
         self.rank, self.size = self._world.rank, self._world.size
         machine = self._world.Split_type(MPI.COMM_TYPE_SHARED)
         self.local_rank, self.local_size = machine.rank, machine.size  # type: ignore[attr-defined]
-        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+        cores = usable_cores()
         rivals = sum(bool(cores & theirs) for theirs in machine.allgather(cores))
         self.threads = max(1, len(cores) // rivals)
         sys.excepthook = self._report_exception
         atexit.register(self._leave)
 
+    @property
+    def works_in_xla(self) -> bool:
+        from tfrl.distributed import xla_callback
+
+        return xla_callback.is_available()
+
     def sum(self, values: Any) -> Any:
-        return self._reduce(values, self._mpi.SUM)
+        return self._reduce(values, self._sum_in_place)
 
     def max(self, values: Any) -> Any:
-        return self._reduce(values, self._mpi.MAX)
+        return self._reduce(values, self._max_in_place)
 
     def gather(self, value: Any) -> list[Any]:
         # One rank at a time, and rank 0's own value as it is: a share of a replay can be large.
@@ -93,32 +99,40 @@ class MpiCommunicator(Communicator):
         if shared and self.rank:
             time.sleep(REPORT_DELAY)
         sys.stdout.flush()
-        print(
-            message if shared and not self.rank else f"Rank {self.rank}: {message}",
-            file=sys.stderr,
-            flush=True,
-        )
+        print(message if shared and not self.rank else f"Rank {self.rank}: {message}", file=sys.stderr, flush=True)
         time.sleep(0.2)  # the launcher drops output that it has not passed on
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI would add a notice of its own
         self._world.Abort(status)
 
-    def _reduce(self, values: Any, operation: Any) -> Any:
+    def _sum_in_place(self, array: np.ndarray) -> None:
+        self._wait(self._world.Iallreduce(self._mpi.IN_PLACE, array, self._mpi.SUM))
+
+    def _max_in_place(self, array: np.ndarray) -> None:
+        self._wait(self._world.Iallreduce(self._mpi.IN_PLACE, array, self._mpi.MAX))
+
+    def _reduce(self, values: Any, in_place: Callable[[np.ndarray], None]) -> Any:
         def reduce(array: Any) -> np.ndarray:
             result = np.array(array, order="C")
-            self._wait(self._world.Iallreduce(self._mpi.IN_PLACE, result, operation))
+            in_place(result)
             return result
 
         if isinstance(values, np.ndarray | np.generic | int | float):
             return reduce(values)
         import tensorflow as tf
 
+        from tfrl.distributed import xla_callback
+
         tensor = tf.convert_to_tensor(values)
         if tf.executing_eagerly():
             return tf.constant(reduce(tensor))
-        with tf.init_scope():
-            self._turn = tf.Variable(0, trainable=False) if self._turn is None else self._turn
         # A graph orders a loop against other operations only by the variables that they share. Without
         # this one, ranks could enter two independent collectives in different orders.
+        with tf.init_scope():
+            self._turn = tf.Variable(0, trainable=False) if self._turn is None else self._turn
+        if tf.__internal__.get_enclosing_xla_context() and self.works_in_xla:
+            result, turn = xla_callback.call(in_place, tensor, self._turn.read_value())
+            self._turn.assign(turn, read_value=False)
+            return result
         with tf.control_dependencies([self._turn.assign(0, read_value=False)]):
             result = tf.numpy_function(reduce, [tensor], tensor.dtype, stateful=True)
         with tf.control_dependencies([result]):

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfrl import ops
 from tfrl.distributed.communicator import Communicator, world
+from tfrl.variables import read, write
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -15,7 +16,7 @@ class MpiAdam(keras.optimizers.Adam):
     """Adam on the mean of all ranks' gradients, which is taken before any clipping.
 
     Call `broadcast_variables` once, then use it as any Keras optimizer, eagerly or in a
-    `tf.function` without XLA. In a single process it is plain Adam.
+    `tf.function`. In a single process it is plain Adam.
     """
 
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None, weight: Any = 1.0) -> None:
@@ -37,7 +38,7 @@ def broadcast_variables(variables: Iterable[Any], communicator: Communicator | N
     """Give every rank the values that rank 0 has for these Keras or TensorFlow variables."""
     communicator, variables = communicator or world(), list(variables)
     if communicator.size > 1:
-        values = communicator.broadcast([variable.numpy() for variable in variables] if communicator.rank == 0 else [])
+        values = communicator.broadcast(list(map(read, variables)) if communicator.rank == 0 else [])
         if communicator.rank:
             for variable, value in zip(variables, values, strict=True):
-                variable.assign(value)
+                write(variable, value)

@@ -32,13 +32,7 @@ class BitFlipping(gymnasium.Env):
         self._bits[np.argmax(action) if self.continuous else action] ^= 1
         self._steps += 1
         success = bool(self.compute_terminated(self._bits, self._goal, {}))
-        return (
-            self._observe(),
-            success - 1.0,
-            success,
-            self._steps >= self.episode_bound,
-            {"is_success": success},
-        )
+        return (self._observe(), success - 1.0, success, self._steps >= self.episode_bound, {"is_success": success})
 
     def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
         return self.compute_terminated(achieved_goal, desired_goal, info) - 1.0
@@ -50,8 +44,4 @@ class BitFlipping(gymnasium.Env):
         return self.np_random.integers(2, size=self.episode_bound, dtype=np.int8)
 
     def _observe(self) -> dict[str, np.ndarray]:
-        return {
-            "observation": self._bits.copy(),
-            "achieved_goal": self._bits.copy(),
-            "desired_goal": self._goal.copy(),
-        }
+        return {"observation": self._bits.copy(), "achieved_goal": self._bits.copy(), "desired_goal": self._goal.copy()}

@@ -14,6 +14,7 @@ from tensorflow.lite.python.convert_phase import ConverterError
 from tfrl.experience.agent import Agent, float_weights, with_weights
 from tfrl.messages import native_stderr_muted
 from tfrl.models.own import layers_of
+from tfrl.variables import read
 
 Arrays = list[np.ndarray]
 
@@ -63,11 +64,7 @@ class LiteActor(Actor):
         self._inputs, self._weight_places = inputs[:input_count], inputs[input_count:]
         # Equal outputs share one name, so they are taken in order, which the agreement check confirms.
         self._outputs = [detail["index"] for detail in interpreter.get_output_details()]
-        self._set, self._invoke, self._get = (
-            interpreter.set_tensor,
-            interpreter.invoke,
-            interpreter.get_tensor,
-        )
+        self._set, self._invoke, self._get = (interpreter.set_tensor, interpreter.invoke, interpreter.get_tensor)
 
     def load(self, weights: Arrays) -> None:
         for place, weight in zip(self._weight_places, weights, strict=True):
@@ -104,7 +101,7 @@ class Runtime:
 
     def values(self) -> Arrays:
         """The weights as they are now."""
-        return [np.asarray(weight.value.numpy()) for weight in self.weights]
+        return list(map(read, self.weights))
 
     def new_actor(self, batch: int) -> Actor:
         if self._model is None:

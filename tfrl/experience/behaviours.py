@@ -80,10 +80,7 @@ class Exploration:
             self._perturb(row)
 
     def state(self, row: int) -> dict[str, Any]:
-        return {
-            "seed": self._seeds[row],
-            "noise": plain_state(vars(self._noises[row])) if self._noises else {},
-        }
+        return {"seed": self._seeds[row], "noise": plain_state(vars(self._noises[row])) if self._noises else {}}
 
     def load_state(self, row: int, state: dict[str, Any]) -> None:
         self._seeds[row] = state["seed"]

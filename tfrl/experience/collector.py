@@ -174,11 +174,7 @@ class Collector:
     def state(self) -> list[dict[str, Any]]:
         """For each environment, all that restores its episode."""
         return [
-            {
-                "log": log.state(),
-                "shown": [array[row, ...] for array in self._shown],
-                "memory": self._memory[row],
-            }
+            {"log": log.state(), "shown": [array[row, ...] for array in self._shown], "memory": self._memory[row]}
             for row, log in enumerate(self._logs)
         ]
 

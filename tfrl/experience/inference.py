@@ -50,12 +50,7 @@ class Inference:
         return {key: value.numpy() for key, value in outputs.items()}
 
     def predict(
-        self,
-        observation: Any,
-        state: Any,
-        rng: np.random.Generator | None,
-        mask: Any,
-        previous: dict[str, Any],
+        self, observation: Any, state: Any, rng: np.random.Generator | None, mask: Any, previous: dict[str, Any]
     ) -> tuple[Any, Any]:
         agent = self.agent
         inputs, batch = self.read(observation, state, previous)
@@ -149,10 +144,7 @@ def read_parts(parts: list[Part], value: Any) -> tuple[Arrays, tuple[int, ...]]:
     arrays, batches = {}, set()
     for part in parts:
         try:
-            array = np.asarray(
-                [part.pick(each) for each in value] if listed else part.pick(value),
-                np.float64,
-            )
+            array = np.asarray([part.pick(each) for each in value] if listed else part.pick(value), np.float64)
         except (KeyError, IndexError, TypeError, ValueError):
             raise UsageError(
                 f"Found no array for {part.name}, which is in {part.space}. "

@@ -76,10 +76,7 @@ def minibatch(batch: Rollout, plan: Plan, epoch: tf.Tensor, index: tf.Tensor) ->
 
 
 def run_passes(
-    plan: Plan,
-    passes: int,
-    step: Callable[[tf.Tensor, tf.Tensor], Any],
-    stop: Callable[[], tf.Tensor] | None = None,
+    plan: Plan, passes: int, step: Callable[[tf.Tensor, tf.Tensor], Any], stop: Callable[[], tf.Tensor] | None = None
 ) -> tf.Tensor:
     """Call `step(epoch, index)` for each minibatch, asking `stop` after each pass. Returns the passes made."""
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfrl.experience.agent import float_weights, with_weights
 from tfrl.models.networks import Policy
 from tfrl.models.own import layers_of
+from tfrl.variables import read
 
 #: Updates between adaptations, and the factor by which each moves sigma.
 ADAPT_EVERY, ADAPT_BY = 50, 1.01
@@ -28,7 +29,7 @@ class ParameterNoise:
 
     def perturbed(self, values: list[np.ndarray], seed: int) -> list[np.ndarray]:
         """`values` of the policy's weights, moved in the direction that `seed` stands for."""
-        rng, sigma = np.random.default_rng(seed), self.sigma.numpy()
+        rng, sigma = np.random.default_rng(seed), read(self.sigma)
         return [
             np.asarray(value + sigma * rng.standard_normal(value.shape, np.float32)) if noisy else value
             for value, noisy in zip(values, self._noisy, strict=True)
@@ -36,12 +37,12 @@ class ParameterNoise:
 
     def actions(self, observations: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The policy's actions, and those of a fresh perturbation."""
-        values = [np.asarray(weight.value.numpy()) for weight in self._weights]
+        values = [read(weight) for weight in self._weights]
         plain, noisy = self._actions(observations, self.perturbed(values, int(rng.integers(2**62))))
         return plain.numpy(), noisy.numpy()
 
     def adapt(self, distance: float) -> None:
-        self.sigma.assign(self.sigma.numpy() * (1 / ADAPT_BY if distance > self.target else ADAPT_BY))
+        self.sigma.assign(read(self.sigma) * (1 / ADAPT_BY if distance > self.target else ADAPT_BY))
 
     def _actions_with(self, observations: Any, values: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         def act() -> tf.Tensor:

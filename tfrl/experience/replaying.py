@@ -15,7 +15,6 @@ from tfrl.experience.agent import Agent
 from tfrl.experience.batches import Rollout, Transitions, map_steps
 from tfrl.experience.hindsight import Hindsight
 from tfrl.experience.replay import ReplayBuffer, ReplayFormat, regroup
-from tfrl.models.unit_heads import GreedyHead
 
 #: A round whose samples are larger than this, as with images, is split into several calls.
 CALL_BYTES = 64 * 2**20
@@ -35,9 +34,9 @@ class Replaying:
         self.learns = communicator.rank == 0 or not self._central
 
         hindsight = Hindsight(env, config.her_k, config.her_strategy) if config.her else None
-        head: Any = agent.head
-        action = np.dtype("i4") if isinstance(head, GreedyHead) else np.dtype(("f4", (head.width,)))
-        format = ReplayFormat(agent.observations, action, agent.actions.mask_size * agent.masked, config.her)
+        format = ReplayFormat(
+            agent.observations, agent.head.stored_dtype, agent.actions.mask_size * agent.masked, config.her
+        )
         self._record_bytes = format.record.itemsize
         rings = config.num_envs if self._central else len(communicator.share(config.num_envs))
         self.buffer: Any = ReplayBuffer if config.replay_buffer is None else find(config.replay_buffer, "replay_buffer")
@@ -95,10 +94,7 @@ class Replaying:
     def _check_size(self, episode: int | None) -> None:
         """All of the replay must fit on one machine, since rank 0 gathers it for a checkpoint."""
         config = self._config
-        needed, available = (
-            config.buffer_size * self._record_bytes,
-            psutil.virtual_memory().total,
-        )
+        needed, available = (config.buffer_size * self._record_bytes, psutil.virtual_memory().total)
         if needed > available:
             raise UsageError(
                 f"A replay of buffer_size={config.buffer_size:,} needs {needed / 1e9:,.1f} GB, and this machine has "

@@ -14,23 +14,17 @@ from tfrl.experience.batches import Random
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 #: What TensorFlow says when Python or NumPy wants the value of a tensor that is only being traced.
-_NEEDS_A_VALUE = (
-    "symbolic tf.tensor",
-    "symbolic `tf.tensor`",
-    "symbolictensor",
-    "eager execution is enabled",
-)
+_NEEDS_A_VALUE = ("symbolic tf.tensor", "symbolic `tf.tensor`", "symbolictensor", "eager execution is enabled")
 
 
 class Compiler:
     """An update is one `tf.function`, made of kernels joined by sums over ranks.
 
-    In a single process all of it is XLA. MPI cannot be called inside XLA, so with more ranks each
-    kernel is XLA and the outer function is a plain graph.
+    All of it is XLA if `sums_in_xla`. Otherwise each kernel is XLA, and the outer function is a plain graph.
     """
 
-    def __init__(self, xla: bool, ranks: int, eager: bool) -> None:
-        self.xla, self.ranks, self.eager = xla and not eager, ranks, eager
+    def __init__(self, xla: bool, sums_in_xla: bool, eager: bool) -> None:
+        self.eager, self.all_xla, self.xla_kernels = eager, xla and sums_in_xla, xla and not sums_in_xla
         self.functions: dict[Any, Any] = {}
 
     def call(self, method: Callable[..., Any], owner: Any, arguments: Any) -> Any:
@@ -53,7 +47,7 @@ class Compiler:
         if self.eager:
             return run(*tensors)
         if key not in self.functions:
-            function = tf.function(run, jit_compile=self.xla and self.ranks == 1, autograph=False)
+            function = tf.function(run, jit_compile=self.all_xla, autograph=False)
             self.functions[key] = function.get_concrete_function(*tensors)
             leaves = arguments = None  # the trace keeps `run`, which must not keep the first batch
         try:
@@ -67,7 +61,7 @@ class Compiler:
 
     def kernel(self, function: Callable[[], Any]) -> Any:
         """Run a part of an update that involves no other rank."""
-        if self.ranks == 1 or not self.xla or tf.executing_eagerly():
+        if not self.xla_kernels or tf.executing_eagerly():
             return function()
         return tf.function(function, jit_compile=True, autograph=False)()
 
@@ -112,7 +106,7 @@ def _varies(leaf: Any) -> bool:
 
 
 def _tensor(leaf: Any) -> tf.Tensor:
-    return tf.convert_to_tensor(leaf.split() if isinstance(leaf, Random) else leaf)
+    return leaf if isinstance(leaf, tf.Tensor) else tf.constant(leaf.split() if isinstance(leaf, Random) else leaf)
 
 
 def _rewrapped(leaf: Any, tensor: tf.Tensor) -> Any:

@@ -12,7 +12,8 @@ from tfrl.config.errors import UsageError
 from tfrl.distributed.communicator import Communicator
 from tfrl.learning.compiler import Compiler, explained
 from tfrl.learning.recorder import Recorder
-from tfrl.storage.state import State, raw
+from tfrl.storage.state import State
+from tfrl.variables import raw
 
 LossFunction = Callable[[], Any]
 

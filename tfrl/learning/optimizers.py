@@ -8,6 +8,7 @@ import keras
 
 from tfrl.config.code import find
 from tfrl.config.errors import UsageError
+from tfrl.variables import read, write
 
 
 def make_optimizer(setting: Any, learning_rate: float | None) -> keras.Optimizer:
@@ -22,6 +23,16 @@ def make_optimizer(setting: Any, learning_rate: float | None) -> keras.Optimizer
     return type(optimizer).from_config(optimizer.get_config())
 
 
+def check_rates_apply(config: Any, given: set[str]) -> None:
+    """Refuse a rate that was `given` for a `module:name` optimizer which turns out to have its own."""
+    for prefix in ("", "critic_"):
+        rate, setting = f"{prefix}learning_rate", getattr(config, f"{prefix}optimizer", None) or config.optimizer
+        imported = isinstance(setting, str) and ":" in setting
+        made = imported and isinstance(find(setting, "optimizer"), keras.Optimizer)
+        if made and rate in given and getattr(config, rate) is not None:
+            raise UsageError(f"{rate} would be ignored: {setting} brings its own. Remove {rate}.")
+
+
 def rate_factor(schedule: str, progress: float) -> float:
     """The share of the initial learning rate that is left at `progress`, which is below 1."""
     return {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[schedule]
@@ -31,4 +42,4 @@ def scale_rates(optimizers: Iterable[keras.Optimizer], ratio: float) -> None:
     """Multiply learning rates, so that a rate which the user has set by hand still counts."""
     for optimizer in optimizers:
         if isinstance(rate := optimizer.learning_rate, keras.Variable):
-            rate.value.assign(float(rate.value.numpy()) * ratio, read_value=False)
+            write(rate, float(read(rate)) * ratio)

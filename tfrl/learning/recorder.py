@@ -8,8 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config.errors import NumericalError, UsageError
+from tfrl.variables import read, write
 
 CAPACITY = 128
+_EMPTY = np.outer([0, 0, -np.inf], np.ones(CAPACITY)).astype(np.float32)
 Totals = dict[str, tuple[float, float]]
 
 
@@ -19,9 +21,8 @@ class Recorder:
     def __init__(self) -> None:
         self.totals: Totals = {}
         self._slots: dict[str, int] = {}
-        self._empty = tf.constant(np.outer([0, 0, -np.inf], np.ones(CAPACITY)), tf.float32)
         #: Rows: sums, counts, maxima. One variable costs a compiled call far less than one for each name.
-        self._running = tf.Variable(self._empty, trainable=False)
+        self._running = tf.Variable(_EMPTY, trainable=False)
 
     def record(self, metrics: Mapping[str, Any]) -> None:
         for name, value in metrics.items():
@@ -44,8 +45,8 @@ class Recorder:
     def settle(self, steps: int) -> None:
         """Take in what compiled code has recorded, and raise if a loss or a gradient was not finite."""
         if self._slots:
-            sums, counts, maxima = self._running.numpy().tolist()
-            self._running.assign(self._empty, read_value=False)
+            sums, counts, maxima = read(self._running).tolist()
+            write(self._running, _EMPTY)
             fresh = {
                 name: ((maxima if name.startswith("max_") else sums)[slot], counts[slot])
                 for name, slot in self._slots.items()
@@ -67,10 +68,7 @@ def merged(many: list[Totals]) -> Totals:
         for name, (value, count) in totals.items():
             if name in result:
                 before, earlier = result[name]
-                value, count = (
-                    max(before, value) if name.startswith("max_") else before + value,
-                    earlier + count,
-                )
+                value, count = (max(before, value) if name.startswith("max_") else before + value, earlier + count)
             result[name] = (value, count)
     return result
 

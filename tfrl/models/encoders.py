@@ -39,10 +39,7 @@ def dense_layers(sizes: Sequence[int], config: Config, l2: float = 0.0, fan_in: 
             )
         )
         if config.layer_norm:
-            layers += [
-                keras.layers.LayerNormalization(epsilon=1e-5),
-                keras.layers.Activation(config.activation),
-            ]
+            layers += [keras.layers.LayerNormalization(epsilon=1e-5), keras.layers.Activation(config.activation)]
     return layers
 
 

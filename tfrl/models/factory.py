@@ -17,7 +17,7 @@ from tfrl.models.encoders import Encoder, dense_layers, orthogonal
 from tfrl.models.heads import Head
 from tfrl.models.keyed import Keyed, WithKey
 from tfrl.models.memory import Gated, Memory, Recurrent
-from tfrl.models.networks import Duelling, Network, Policy, QFunction, Torso
+from tfrl.models.networks import DiscreteQFunction, Duelling, Network, Policy, QFunction, Torso
 from tfrl.models.own import Own, copy_weights, make_independent
 from tfrl.models.popart import Affine
 from tfrl.models.preprocessor import Preprocessor
@@ -76,24 +76,15 @@ class NetworkFactory:
             layer.bias.assign(head.initial_outputs)
         return policy
 
-    def critic(
-        self, size: int = 1, meaning: str = "the value", first: bool = True, torso: Torso | None = None
-    ) -> Network:
-        """A critic of observations alone, on a `torso` of its own unless one is given."""
-        if "critic" in self._own:
-            torso, layer = self._complete("critic", first, self._example, size, meaning), self._rescaler()
-        else:
-            torso = self._torso(getattr(self.config, "critic_l2", 0.0)) if torso is None else torso
-            layer = (
-                self._output(size + 1, 1.0, Duelling)
-                if getattr(self.config, "duelling", False)
-                else self._output(size, 1.0)
-            )
-        return self._built(Network(self.preprocessor, torso, layer))
+    def critic(self, torso: Torso | None = None) -> Network:
+        """A network of values, on a `torso` of its own unless one is given."""
+        return self._built(Network(self.preprocessor, *self._critic_parts(1, "the value", True, torso)))
 
-    def greedy_policy(self, critic: Network, head: Head) -> Policy:
-        """A policy made of a critic's own layers."""
-        return Policy(self.preprocessor, critic.torso, critic.output_layer, head)
+    def policy_of(self, critic: Network, head: UnitHead) -> Policy:
+        """The policy that goes with a Q function. For discrete actions it is made of that critic's own layers."""
+        if isinstance(critic, DiscreteQFunction):
+            return Policy(self.preprocessor, critic.torso, critic.output_layer, head)
+        return self.policy(head)
 
     def separate_twins(self, critics: list[Network]) -> None:
         for twin in critics[1:] if "critic" in self._own else ():
@@ -102,7 +93,9 @@ class NetworkFactory:
     def q_function(self, head: UnitHead, first: bool = True) -> Network:
         """A critic of observations and actions or, for discrete actions, with an output for each."""
         if isinstance(head, GreedyHead):
-            return self.critic(head.size, head.meaning, first)
+            return self._built(
+                DiscreteQFunction(self.preprocessor, *self._critic_parts(head.size, head.meaning, first))
+            )
         actions, own = tf.zeros([2, head.width]), "critic" in self._own
         if own:
             torso, layer = self._complete("critic", first, [self._example, actions], 1, "Q"), self._rescaler()
@@ -110,6 +103,14 @@ class NetworkFactory:
             torso, layer = self._torso(self.config.critic_l2, self.config.action_layer), self._output(1, 1.0)
             layer(torso.step(self._example, actions=actions)[0])
         return QFunction(self.preprocessor, torso, layer, own)
+
+    def _critic_parts(self, size: int, meaning: str, first: bool, torso: Torso | None = None) -> tuple[Torso, Any]:
+        """The torso and the output layer of a critic of observations alone."""
+        if "critic" in self._own:
+            return self._complete("critic", first, self._example, size, meaning), self._rescaler()
+        torso = self._torso(getattr(self.config, "critic_l2", 0.0)) if torso is None else torso
+        duelling = getattr(self.config, "duelling", False)
+        return torso, self._output(size + 1, 1.0, Duelling) if duelling else self._output(size, 1.0)
 
     def _complete(self, role: str, first: bool, inputs: Any, size: int, meaning: str) -> Torso:
         own = self._own[role]

@@ -134,6 +134,14 @@ class QFunction(Network):
         return self.output_layer(self.torso.step(inputs, None, actions, training)[0])[:, 0]
 
 
+class DiscreteQFunction(Network):
+    """Maps raw observations to a Q for each action [batch, action], or to the Q of the `actions` given [batch]."""
+
+    def call(self, observations: Any, actions: Any = None, training: bool = False) -> tf.Tensor:
+        values = self.step(observations, training=training)[0]
+        return values if actions is None else tf.reduce_sum(values * tf.one_hot(actions, values.shape[-1]), -1)
+
+
 class Duelling(keras.layers.Dense):
     """Q = V + A − mean(A), from one dense layer whose first unit is V."""
 

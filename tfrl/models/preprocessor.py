@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.spaces import Layout, Part
+from tfrl.variables import read, write
 
 
 class Normalizer(keras.layers.Layer):
@@ -32,7 +33,7 @@ class Normalizer(keras.layers.Layer):
 
     def update(self, samples: np.ndarray, communicator: Communicator) -> None:
         """Merge in all ranks' `samples` [count, size]."""
-        count, mean, variance = self.moments.value.numpy()
+        count, mean, variance = read(self.moments)
         if not count[0]:
             total = communicator.sum(np.append(samples.sum(0, np.float64), len(samples)))
             mean = total[:-1] / total[-1]
@@ -43,8 +44,8 @@ class Normalizer(keras.layers.Layer):
         shift = sums[1] / merged
         mean, variance = mean + shift, np.maximum((count * variance + sums[2]) / merged - shift**2, 0)
         high = mean.astype(np.float32)
-        self.moments.value.assign(np.stack([merged, mean, variance]), read_value=False)
-        self.affine.value.assign(np.array([high, mean - high, (variance + 1e-8) ** -0.5], np.float32), read_value=False)
+        write(self.moments, [merged, mean, variance])
+        write(self.affine, [high, mean - high, (variance + 1e-8) ** -0.5])
 
 
 class Preprocessor(keras.layers.Layer):
@@ -90,7 +91,7 @@ class Preprocessor(keras.layers.Layer):
         """Flat samples of each standardised part, drawn from its statistics."""
         if self.normalizer is None:
             return {}
-        high, _, scale = self.normalizer.affine.numpy()
+        high, _, scale = read(self.normalizer.affine)
         samples = rng.normal(high, 1 / scale, (count, len(high)))
         pieces = np.split(samples, np.cumsum([part.size for part in self._normalized])[:-1], -1)
         return {part.name: piece for part, piece in zip(self._normalized, pieces, strict=True)}
@@ -98,7 +99,7 @@ class Preprocessor(keras.layers.Layer):
     def statistics(self) -> dict[str, float]:
         if self.normalizer is None:
             return {}
-        _, mean, variance = self.normalizer.moments.value.numpy()
+        _, mean, variance = read(self.normalizer.moments)
         return {"mean_observation": mean.mean(), "std_observation": np.sqrt(variance).mean()}
 
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from gymnasium import spaces
 
+from tfrl.config.base import scheduled
 from tfrl.config.errors import UsageError
 from tfrl.envs.skills import is_skill_space
 from tfrl.envs.spaces import Layout, float32_bounds, is_bounded
@@ -31,6 +32,11 @@ class UnitHead(Head):
     @property
     def noise_size(self) -> int:
         return self.randomness + 2 * self.width + 1
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        """One action as the replay holds it."""
+        return np.dtype(("f4", (self.width,)))
 
     def propose(self, outputs: tf.Tensor, noise: Any = None) -> tf.Tensor:
         raise NotImplementedError
@@ -123,8 +129,7 @@ class SkillHead(BoxHead):
         self.skills = self.gumbels = len(self.boxes)
         self.size = self.width = self.skills + self.width
         self.owners = np.repeat(np.eye(self.skills, dtype=np.float32), [part.size for part in self.boxes], 1)
-        first = getattr(config, "skill_temperature", 1.0)
-        self.temperatures = (first, getattr(config, "final_skill_temperature", None) or first)
+        self.temperatures = getattr(config, "skill_temperature", 1.0), getattr(config, "final_skill_temperature", None)
 
     def _boxes(self) -> list[Any]:
         return self.layout.parts[1:]
@@ -147,11 +152,10 @@ class SkillHead(BoxHead):
         A selector's gradient comes from its own skill's value. The critic's slope in the selector
         would not do: it is trained only at one-hot corners, and its slope there means nothing.
         """
-        first, last = self.temperatures
         scores = outputs[:, : self.skills] + batch.random.gumbel([outputs.shape[0], self.skills])
         if batch.action_masks is not None:
             scores = tf.where(batch.action_masks, scores, ILLEGAL)
-        soft = tf.nn.softmax(scores / (first + (last - first) * batch.progress))
+        soft = tf.nn.softmax(scores / scheduled(*self.temperatures, batch.progress))
         chosen = self._one_hot(scores) + (soft - tf.stop_gradient(soft))
         parameters = self._differentiable(outputs[:, self.skills :])
         corners = [tf.one_hot([skill] * outputs.shape[0], self.skills) for skill in range(self.skills)]
@@ -213,6 +217,7 @@ class GreedyHead(UnitHead):
     """The legal action with the largest Q, stored as its index from 0."""
 
     meaning = "a Q for each action"
+    stored_dtype = np.dtype("i4")
 
     def __init__(self, layout: Layout, config: Any) -> None:
         super().__init__(layout, config)

@@ -48,10 +48,7 @@ def recurrence(gates: Gates, inputs: tf.Tensor, keeps: tf.Tensor, start: tf.Tens
         def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
             before = tf.concat([start[None], states[:-1]], 0) * keeps
             hidden = tf.reshape(before[..., :units], [-1, units])
-            products, transposed = (
-                tf.reshape(hidden @ kernel, [length, -1, kernel.shape[1]]),
-                tf.transpose(kernel),
-            )
+            products, transposed = (tf.reshape(hidden @ kernel, [length, -1, kernel.shape[1]]), tf.transpose(kernel))
             *arguments_at, upstream_at, keep_at = readers(inputs, products, before, upstream, keeps)
 
             def backward(time: tf.Tensor, later: tf.Tensor) -> tuple[tf.Tensor, ...]:

@@ -67,7 +67,7 @@ def conjugate_gradient(
     return solution, _dot(solution, target - residual)
 
 
-def full_step(direction: tf.Tensor, curvature: tf.Tensor, max_kl: float) -> tf.Tensor:
+def full_step(direction: tf.Tensor, curvature: tf.Tensor, max_kl: float | tf.Tensor) -> tf.Tensor:
     """sqrt(2δ / xᵀF x) · x, whose quadratic KL is δ. Without curvature there is no step."""
     return tf.where(curvature > 0, tf.sqrt(2 * max_kl / curvature), 0.0) * direction
 

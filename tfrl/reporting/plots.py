@@ -23,12 +23,7 @@ from tfrl.storage.files import make_folder
 _X_AXES = {"steps": ("steps", "Environment steps"), "time": ("time/elapsed", "Seconds")}
 _LABELS = {"episode/mean_return": "Mean return in training", "eval/mean_return": "Mean return in evaluation"}
 #: Names and settings are shown as they are, even with dollar signs in them.
-_STYLE: Any = {
-    "text.parse_math": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
+_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
 
 
 class Plot(Figure):

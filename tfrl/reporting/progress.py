@@ -55,10 +55,7 @@ class Progress(Callback):
             or time.monotonic() > self._printed + LINE_INTERVAL
         ):
             self._printed = time.monotonic()
-            print(
-                f"{trainer.steps:>{len(f'{self._budget:,}')},} / {self._budget:,} steps  {figures}",
-                flush=True,
-            )
+            print(f"{trainer.steps:>{len(f'{self._budget:,}')},} / {self._budget:,} steps  {figures}", flush=True)
 
     def on_train_end(self, trainer: Any) -> None:
         if self._bar is not None:

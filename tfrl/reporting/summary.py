@@ -18,10 +18,7 @@ def facts(trainer: Any) -> dict[str, str]:
         "policy": f"{sum(weight.numpy().size for weight in trainer.policy.trainable_weights):,} weights",
         "settings": ", ".join(f"{name}={value}" for name, value in changed.items() if name != "env") or "defaults",
     }
-    for label, column in (
-        ("training return", "episode/mean_return"),
-        ("evaluation return", "eval/mean_return"),
-    ):
+    for label, column in (("training return", "episode/mean_return"), ("evaluation return", "eval/mean_return")):
         if (value := history.latest(column)) is not None:
             shown[label] = f"{value:.1f}"
     return shown

@@ -15,10 +15,7 @@ def save_rollout(run: Path, steps: int, agent: Agent, batch: Rollout, communicat
     arrays = {name: getattr(batch, name) for name in ("rewards", "terminated", "truncated", "mask", "episode_steps")}
     arrays |= {part.name: part.pick(batch.actions) for part in agent.actions.parts}
     for part in agent.observations.parts:
-        arrays |= {
-            part.name: part.pick(batch.observations),
-            f"next_{part.name}": part.pick(batch.next_observations),
-        }
+        arrays |= {part.name: part.pick(batch.observations), f"next_{part.name}": part.pick(batch.next_observations)}
     if shares := communicator.gather(arrays):
         make_folder(run / "episodes")
         with replacing(run / "episodes" / f"step-{steps:012d}.npz") as file:

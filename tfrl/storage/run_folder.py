@@ -4,7 +4,7 @@ import contextlib
 import importlib.metadata
 import json
 import platform
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -68,18 +68,12 @@ class RunFolder:
             raise newer_format(self.config_path, version)
         return record
 
-    def write_config(self, algo: Any, settings: dict[str, Any], snapshot: bool = False) -> None:
+    def write_config(self, settings: dict[str, Any], snapshot: bool = False) -> None:
         versions = {"tfrl": tfrl.__version__, "python": platform.python_version()}
         for package in PACKAGES:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # as with tensorflow-cpu
                 versions[package] = importlib.metadata.version(package)
-        record = {
-            "algo": algo,
-            **settings,
-            "format_version": FORMAT_VERSION,
-            "snapshot": snapshot,
-            "versions": versions,
-        }
+        record = settings | {"format_version": FORMAT_VERSION, "snapshot": snapshot, "versions": versions}
         with replacing(self.config_path) as file:
             file.write(json.dumps(record, indent=2).encode() + b"\n")
 
@@ -101,13 +95,13 @@ class RunFolder:
         finally:
             lock.release()
 
-    def claim(self, resuming: bool, write_config: Callable[["RunFolder"], None]) -> bool:
+    def claim(self, resuming: bool, settings: dict[str, Any]) -> bool:
         """Make this a new trainer's folder, and say whether it has a checkpoint to restore."""
         with self.locked():
             if not resuming:
                 self.check_empty()
             if not self.config_path.exists():
-                write_config(self)
+                self.write_config(settings)
             self._known = self.checkpoints()[-1:]
             if not self._known and (self.path / "policy").exists():
                 raise UsageError(f"{self.name} holds a finished run whose checkpoints are gone. Use another folder.")
@@ -158,6 +152,18 @@ class RunFolder:
                 later.rename(f"{later}.unused")
         for stale in (*self.checkpoints()[:-keep], *self.checkpoint_folder.glob(".*.partial")):
             stale.unlink()
+
+    def save_snapshot(self, steps: int, sections: Sections, settings: dict[str, Any]) -> None:
+        """Make this a snapshot with just this checkpoint."""
+        if self.holds_run() and not self.read_config().get("snapshot"):
+            raise UsageError(f"{self.name} holds a run, which a snapshot would overwrite. Choose another folder.")
+        with self.locked():
+            if not self.config_path.exists():  # so that a save which fails can be tried again
+                self.write_config(settings, snapshot=True)
+            self.save(steps, sections, keep=1)
+            for later in list(self.checkpoint_folder.glob("step-*.npz.unused")):
+                later.unlink()
+            self.write_config(settings, snapshot=True)
 
     def save_best(self, sections: Sections) -> None:
         make_folder(self.checkpoint_folder)

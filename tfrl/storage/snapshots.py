@@ -30,10 +30,7 @@ def capture_policy(trainer: Any) -> Sections:
         "steps": trainer.steps,
         "iterations": trainer.iterations,
     }
-    return {
-        "manifest": manifest,
-        "model": {"weights": trainer._state.weights(), "objects": trainer._objects_state()},
-    }
+    return {"manifest": manifest, "model": {"weights": trainer._state.weights(), "objects": trainer._objects_state()}}
 
 
 def capture(trainer: Any) -> Sections:
@@ -49,10 +46,7 @@ def capture(trainer: Any) -> Sections:
         "environments": [state for states, _, _ in ranks for state in states],
         "attributes": [attributes for _, _, attributes in ranks],
     }
-    return capture_policy(trainer) | {
-        "training": training,
-        "replay": [ring for _, rings, _ in ranks for ring in rings],
-    }
+    return capture_policy(trainer) | {"training": training, "replay": [ring for _, rings, _ in ranks for ring in rings]}
 
 
 def restore(trainer: Any, read: Callable[[Iterable[str]], Sections], place: object) -> None:

@@ -12,13 +12,9 @@ import tensorflow as tf
 from tfrl.config.errors import NumericalError, UsageError
 from tfrl.messages import notice
 from tfrl.models.own import refresh
+from tfrl.variables import raw, read
 
 _NOT_PLAIN = object()
-
-
-def raw(variable: Any) -> tf.Variable:
-    """The TensorFlow variable within a Keras one."""
-    return variable.value if isinstance(variable, keras.Variable) else variable
 
 
 class State:
@@ -83,11 +79,11 @@ class State:
 
     def digest(self) -> str:
         """A hash of the weights and statistics."""
-        floats = (raw(v).numpy() for v in self.variables().values() if raw(v).dtype.is_floating)
+        floats = (read(v) for v in self.variables().values() if raw(v).dtype.is_floating)
         return hashlib.sha256(b"".join(array.tobytes() for array in floats)).hexdigest()
 
     def weights(self) -> dict[str, np.ndarray]:
-        weights = {name: np.asarray(raw(variable).numpy()) for name, variable in self.variables().items()}
+        weights = {name: read(variable) for name, variable in self.variables().items()}
         for name, array in weights.items():
             if array.dtype.kind == "f" and np.isnan(array).any():
                 raise NumericalError(
@@ -101,7 +97,7 @@ class State:
         return {
             name: {
                 "trains": [names[id(raw(variable))] for variable in _trained_by(optimizer)],
-                "values": [np.asarray(raw(variable).numpy()) for variable in optimizer.variables],
+                "values": [read(variable) for variable in optimizer.variables],
             }
             for name, optimizer in self.optimizers().items()
         }
