@@ -4,30 +4,33 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks import results
-from benchmarks.learning_rows import ROWS
+from benchmarks import results, tables
 
 PANELS = {
     "CartPole-v1": [f"cartpole-{algo}" for algo in ("trpo", "ppo", "vpg", "npg", "dqn")],
     "Pendulum-v1": [f"pendulum-{algo}" for algo in ("ddpg", "cdq", "td3", "sac")],
+    "CartPole-v1 without velocities": [
+        f"hidden-{algo}-{memory}" for algo in ("ppo", "trpo") for memory in ("gru", "lstm", "no-memory")
+    ],
+    "HalfCheetah-v5": [f"halfcheetah-{algo}" for algo in ("trpo", "ppo", "td3", "sac")],
     "Hopper-v5": ["hopper-trpo", "hopper-ppo"],
+    "Walker2d-v5": ["walker2d-trpo", "walker2d-ppo"],
+    "Bit flipping": [f"bits-{algo}{her}" for algo in ("ddpg", "dqn") for her in ("", "-no-her")],
+    "MountainCarContinuous-v0": ["mountaincar-ddpg"],
     "Bandit trials: 5 arms, 10 pulls": ["bandit10-gru", "bandit10-snail"],
+    "Bandit trials: 5 arms, 100 pulls": ["bandit100-gru"],
     "Tabular MDP trials": ["mdp-gru"],
     "ViZDoom Basic trials, from pixels": ["vizdoom-ppo"],
 }
 
 if __name__ == "__main__":
-    kept, figure = results.read("learning"), Figure(figsize=(11, 5.6), layout="constrained")
-    for axes, (title, names) in zip(figure.subplots(2, 3).flat, PANELS.items(), strict=True):
+    figure = Figure(figsize=(13, 7.5), layout="constrained")
+    for axes, (title, names) in zip(figure.subplots(3, 4).flat, PANELS.items(), strict=True):
         for name in names:
-            curves = [
-                np.transpose(kept[f"{name}/{seed}"]["curve"]) for seed in ROWS[name].seeds if f"{name}/{seed}" in kept
-            ]
-            if not curves:
-                continue
+            curves = list(map(np.transpose, tables.figures(name, "curve")))
             steps = curves[0][0]
             returns = np.array([np.interp(steps, *curve) for curve in curves])
-            (line,) = axes.plot(steps, returns.mean(0), label=name.split("-")[1].upper())
+            (line,) = axes.plot(steps, returns.mean(0), label=name.partition("-")[2])
             axes.fill_between(steps, returns.min(0), returns.max(0), color=line.get_color(), alpha=0.2, lw=0)
         axes.set_title(title)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

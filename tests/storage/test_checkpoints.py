@@ -177,6 +177,11 @@ def test_runs_stored_by_released_versions_open_whole(stored, capsys):
     assert "could not be restored" not in capsys.readouterr().err
 
 
+def test_a_setting_that_is_newer_than_a_stored_run_can_be_given_when_loading():
+    shutil.copytree(ROOT / "tests/storage/stored_runs/v1-off-policy", "run")
+    assert tfrl.load("run", saturation_penalty=0).config.saturation_penalty == 0
+
+
 def test_a_restore_from_elsewhere_cannot_overwrite_a_run(run):
     small("DDPG").save("snapshot")
     before = contents()
