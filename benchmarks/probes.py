@@ -31,14 +31,19 @@ def fill(trainer, steps):
 
 
 def cost(algorithm, settings):
-    """Seconds an iteration and peak memory, with any replay full."""
-    trainer = getattr(tfrl, algorithm)(Wide, log_every=0, **QUIET | settings)
+    """Seconds an iteration and the most memory beyond TensorFlow's import, with any replay full."""
+    trainer_class = getattr(tfrl, algorithm)
+    imported = resident_mb()
+    trainer = trainer_class(Wide, log_every=0, **QUIET | settings)
     if algorithm == "DDPG":
         fill(trainer, trainer.config.buffer_size)
     for _ in range(40 if algorithm == "DDPG" else 6):
         history = trainer.train(more_steps=1)
     seconds = np.median(np.add(history["time/collect"], history["time/update"])[2:])
-    return {"ms": round(1000 * seconds, 1), "peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)}
+    return {
+        "ms": round(1000 * seconds, 1),
+        "added_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 - imported),
+    }
 
 
 def growth(algorithm, steps, settings):

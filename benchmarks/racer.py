@@ -12,12 +12,19 @@ import sys
 
 import gymnasium
 
-#: Each task's algorithm, environment, return and budget. Both libraries use their own defaults for it.
+#: Each task's algorithm, environment, return and budget. All libraries get tfrl's defaults.
 TASKS = {
     "cartpole": ("PPO", "CartPole-v1", 475, 300_000),
     "pendulum": ("SAC", "Pendulum-v1", -200, 30_000),
     "hopper": ("PPO", "Hopper-v5", 2000, 1_000_000),
 }
+PEER_SETTINGS = {
+    "PPO": {"n_steps": 256, "batch_size": 512, "learning_rate": 1e-3, "policy_kwargs": {"log_std_init": -0.5}},
+    "SAC": {
+        "train_freq": 50, "gradient_steps": 50, "batch_size": 128, "learning_rate": 1e-3, "learning_starts": 1000,
+        "ent_coef": "auto_0.2", "policy_kwargs": {"net_arch": [128, 128]},
+    },
+}  # fmt: skip
 
 
 class FinishLine(gymnasium.Wrapper):
@@ -50,8 +57,7 @@ if __name__ == "__main__":
         from stable_baselines3.common.vec_env import VecNormalize
 
         home = __import__("sbx" if library == "sbx" else "stable_baselines3")
-        # PPO gets tfrl's 8 × 256 steps and normalisation, which make it quicker than its own defaults.
         envs = make_vec_env(env, 8 if algorithm == "PPO" else 1, seed=seed, wrapper_class=FinishLine)
-        options = {"env": VecNormalize(envs), "n_steps": 256} if algorithm == "PPO" else {"env": envs}
-        getattr(home, algorithm)("MlpPolicy", seed=seed, **options).learn(budget)
+        envs = VecNormalize(envs, norm_reward=algorithm == "PPO")  # in place of PopArt
+        getattr(home, algorithm)("MlpPolicy", envs, seed=seed, **PEER_SETTINGS[algorithm]).learn(budget)
     print("null")

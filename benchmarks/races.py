@@ -1,4 +1,4 @@
-"""Seconds from the start of a process to a given return, beside SBX, which is the faster peer for PPO and SAC."""
+"""Seconds from the start of a process to a given return, beside SB3 and SBX. Run it on an idle machine."""
 
 import functools
 import sys
@@ -8,16 +8,16 @@ from benchmarks import peers, results
 from benchmarks.racer import TASKS
 
 
-def race(task):
-    """For each library, the seconds and steps of each seed."""
-    finishes = {"tfrl": [], "sbx": []}
-    for seed in range(3 if task == "cartpole" else 1):
-        for library, python in (("tfrl", sys.executable), ("sbx", peers.python())):
-            began = time.perf_counter()
-            steps = results.measure("benchmarks/racer.py", task, library, seed, python=python)
-            finishes[library].append([round(time.perf_counter() - began, 1), steps])
+def race(task, seed):
+    """Each library's seconds and steps."""
+    finishes = {}
+    for library, python in (("tfrl", sys.executable), ("sb3", peers.python()), ("sbx", peers.python())):
+        began = time.perf_counter()
+        steps = results.measure("benchmarks/racer.py", task, library, seed, python=python)
+        finishes[library] = [round(time.perf_counter() - began, 1), steps]
     return finishes
 
 
 if __name__ == "__main__":
-    results.command("races", __doc__, {task: functools.partial(race, task) for task in TASKS})
+    rows = {f"{task}/{seed}": functools.partial(race, task, seed) for task in TASKS for seed in range(3)}
+    results.command("races", __doc__, rows)

@@ -1,5 +1,6 @@
 """Speed beside Stable-Baselines3 and SBX, in turn, as medians of 3. Run it on an idle machine."""
 
+import contextlib
 import functools
 import json
 import os
@@ -72,7 +73,8 @@ def in_turn(commands):
         rates = results.medians({name: functools.partial(rate, name) for name in processes})
     finally:
         for name in processes:
-            tell(name, "stop")
+            with contextlib.suppress(OSError, psutil.Error):  # it has failed
+                tell(name, "stop")
     for name, process in processes.items():
         for line in process.stdout:
             if line.startswith("split "):  # microseconds a step in collecting and in updating

@@ -23,11 +23,15 @@ def markdown(*rows):
     return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
 
 
+def _fastest_peer(rates):
+    return max(rates["sb3-1"], rates["sb3-2"], rates.get("sbx", 0))
+
+
 def _rates(name):
     rates = results.read("speed")[name]
     sb3, sbx = max(rates["sb3-1"], rates["sb3-2"]), rates.get("sbx", 0)
     cells = [f"`{name}`", f"{rates['tfrl']:,.0f}", f"{sb3:,.0f}", f"{sbx:,.0f}" if sbx else "none"]
-    return [*cells, f"**{rates['tfrl'] / max(sb3, sbx):.2f}×**"], rates["tfrl"] / rates["bare"]
+    return [*cells, f"**{rates['tfrl'] / _fastest_peer(rates):.2f}×**"], rates["tfrl"] / rates["bare"]
 
 
 def headline():
@@ -44,6 +48,21 @@ def speed():
     return markdown(
         ["Workload", "tfrl", "SB3", "SBX", "Ratio", "Target", "Aim", "Share of the bare environment's rate"], *rows
     )
+
+
+def two_workers():
+    rows = [
+        [
+            f"`{name}`",
+            f"{row['tfrl-2']:,.0f}",
+            f"**{row['tfrl-2'] / _fastest_peer(row):.2f}×**",
+            f"{aim}×",
+            f"{row['tfrl-2'] / row['bare']:.1%}",
+        ]
+        for name, (_, aim) in SPEED_TARGETS.items()
+        if "tfrl-2" in (row := results.read("speed")[name])
+    ]
+    return markdown(["Workload", "tfrl on 2 workers", "Ratio", "Aim", "Share of the bare environment's rate"], *rows)
 
 
 def split():
@@ -97,22 +116,24 @@ def commands():
 
 def races():
     def finish(runs):
+        """The median seconds and steps. A run that spent its budget counts as endless."""
         seconds = statistics.median(seconds if steps else math.inf for seconds, steps in runs)
-        if math.isinf(seconds):
-            return f"not within its budget ({statistics.median(seconds for seconds, _ in runs):.0f} s)"
-        return f"{seconds:.0f} s, {statistics.median(steps or math.inf for _, steps in runs):,.0f} steps"
+        steps = statistics.median(steps or math.inf for _, steps in runs)
+        return seconds, "not within its budget" if math.isinf(seconds) else f"{seconds:.0f} s, {steps:,.0f} steps"
 
-    rows = [
-        [
-            f"{TASKS[task][1]} to {TASKS[task][2]:,}",
-            TASKS[task][0],
-            len(runs["tfrl"]),
-            finish(runs["tfrl"]),
-            finish(runs["sbx"]),
+    def cells(task, algorithm, env, goal, _):
+        seeds = [row for name, row in results.read("races").items() if name.startswith(task)]
+        seconds, texts = zip(*(finish([row[side] for row in seeds]) for side in ("tfrl", "sb3", "sbx")), strict=True)
+        return [
+            f"{env} to {goal:,}".replace(" -", " −"),
+            algorithm,
+            len(seeds),
+            *texts,
+            f"**{min(seconds[1:]) / seconds[0]:.2f}×**",
         ]
-        for task, runs in results.read("races").items()
-    ]
-    return markdown(["Task", "Algorithm", "Seeds", "tfrl", "SBX"], *rows)
+
+    rows = [cells(task, *course) for task, course in TASKS.items()]
+    return markdown(["Task", "Algorithm", "Seeds", "tfrl", "SB3", "SBX", "Ratio"], *rows)
 
 
 def figures(name, key="figure"):
@@ -145,11 +166,17 @@ def cost():
         name.removeprefix("cost-"): row for name, row in results.read("scaling").items() if name.startswith("cost-")
     }
     lines = [
-        [f"`{name}`", row["ms"], f"{row['ms'] / rows[name.split('-')[0]]['ms']:.1f}×", f"{row['peak_mb']:,}"]
+        [
+            f"`{name}`",
+            row["ms"],
+            f"{row['ms'] / usual['ms']:.1f}×",
+            row["added_mb"],
+            f"{row['added_mb'] / usual['added_mb']:.1f}×",
+        ]
         for name, row in rows.items()
+        for usual in [rows[name.split("-")[0]]]
     ]
-    header = ["Case", "Milliseconds an iteration", "Against the usual size", "Peak MB"]
-    return markdown(header, *lines)
+    return markdown(["Case", "Milliseconds an iteration", "Against the usual", "MB added", "Against the usual"], *lines)
 
 
 def memory():

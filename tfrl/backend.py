@@ -25,6 +25,12 @@ def start() -> None:
         _share_machine(communicator.local_rank, communicator.local_size, communicator.threads)
 
 
+def has_gpu() -> bool:
+    import tensorflow as tf
+
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
 def _import_stack() -> None:
     mend = "tfrl needs Keras's TensorFlow backend: set KERAS_BACKEND=tensorflow."
     if os.environ.get("KERAS_BACKEND", "").lower() not in ("", "tensorflow"):

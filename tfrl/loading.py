@@ -8,7 +8,7 @@ from tfrl.config.base import REPORTING
 from tfrl.config.code import check_agreement, find, is_unimportable, recorded, untagged
 from tfrl.config.errors import UsageError
 from tfrl.config.fields import settings_of
-from tfrl.config.resolve import ALGORITHMS, Stored, read_settings
+from tfrl.config.resolve import ALGORITHMS, Stored, later_settings, read_settings
 from tfrl.distributed.communicator import Communicator, world
 from tfrl.storage.run_folder import RunFolder, settings_in
 from tfrl.trainer import Trainer
@@ -66,9 +66,8 @@ def load(path: str | Path, *, inference_only: bool = False, best: bool = False, 
         for name, value in settings.items()
         if name in REPORTING or name not in stored or is_unimportable(stored[name])
     }
-    base = Stored(
-        {name: untagged(value) for name, value in stored.items() if name in settings_of(cls.Config)} | changes
-    )
+    known = {name: untagged(value) for name, value in stored.items() if name in settings_of(cls.Config)}
+    base = Stored(later_settings(cls.Config, stored) | known | changes)
     budget = {"total_steps": changes["total_steps"]} if "total_steps" in changes else {}
     trainer = cls(preset=base, run_dir=run_dir, resume_if_exists=continues, inference_only=inference_only, **budget)  # type: ignore[arg-type]
     return trainer if continues else trainer.restore(path, best)

@@ -6,7 +6,7 @@ from typing import Any
 from tfrl.config.base import Config
 from tfrl.config.code import check_agreement, record
 from tfrl.config.errors import UsageError
-from tfrl.config.resolve import Stored, resolve
+from tfrl.config.resolve import Stored, later_settings, resolve
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.make import is_instance
 from tfrl.storage.run_folder import RunFolder, settings_in
@@ -49,6 +49,9 @@ def settle_config(
                 1,
                 one_copy,
             )
+        if not isinstance(preset, Stored):  # the command that began the run may be older than a setting
+            later = later_settings(trainer_class.Config, stored)
+            config = dataclasses.replace(config, **{name: later[name] for name in later.keys() - given.keys()})
         risen = {"num_envs": stored["num_envs"]} if stored["num_envs"] < config.num_envs == communicator.size else {}
         check_agreement(
             settings_in(stored) | {"algo": stored["algo"]}, record(config) | {"algo": algo} | risen, folder.name

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import ops
+from tfrl.backend import has_gpu
 from tfrl.config import base
 from tfrl.config.base import Metrics
 from tfrl.config.code import record
@@ -26,12 +27,11 @@ from tfrl.envs.pool import Pool
 from tfrl.envs.skills import is_one_of
 from tfrl.envs.spaces import Layout
 from tfrl.envs.trials import observation_layout
-from tfrl.experience.actors import has_convolutions
 from tfrl.experience.agent import Agent
 from tfrl.experience.batches import Rollout
 from tfrl.experience.evaluation import Evaluation
-from tfrl.experience.inference import Inference, Signature
 from tfrl.experience.sampler import Sampler
+from tfrl.inference import Inference, Signature
 from tfrl.learning.compiler import Compiler
 from tfrl.learning.descent import Descent, LossFunction
 from tfrl.learning.optimizers import check_rates_apply, make_optimizer
@@ -40,7 +40,7 @@ from tfrl.models.factory import NetworkFactory, seeded_layers
 from tfrl.models.features import FeatureCache
 from tfrl.models.heads import StochasticHead
 from tfrl.models.networks import Network, Policy
-from tfrl.models.own import MovingStatistics
+from tfrl.models.own import MovingStatistics, has_convolutions
 from tfrl.reporting import summary
 from tfrl.reporting.callbacks import Callback
 from tfrl.reporting.history import History
@@ -406,9 +406,9 @@ class Trainer:
         broadcast_variables(self._state.variables().values(), self.communicator)
 
         # XLA's convolutions on a CPU are many times slower than TensorFlow's own.
-        suits_xla = not has_convolutions(list(models.values())) or bool(tf.config.get_visible_devices("GPU"))
+        suits_xla = not has_convolutions(list(models.values())) or has_gpu()
         xla = suits_xla if config.jit_compile is None else config.jit_compile
-        self._compiler = Compiler(xla and not config.run_eagerly, self._learners.works_in_xla, config.run_eagerly)
+        self._compiler = Compiler(xla, config.run_eagerly, self._learners)
         self._descent = Descent(config, self._state, self._learners, self._compiler, self._logbook.recorder)
         self._moving_statistics = MovingStatistics(list(models.values()))
         self._agent = Agent(self.policy, self._remembering_critic(), config.action_masks)

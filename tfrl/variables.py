@@ -20,5 +20,5 @@ def read(variable: Any) -> np.ndarray:
 
 def write(variable: Any, value: Any) -> None:
     variable = raw(variable)
-    array = np.asarray(value, variable.dtype.as_numpy_dtype)
+    array = np.array(value, variable.dtype.as_numpy_dtype)  # a copy, since the variable may keep its memory
     tf.raw_ops.AssignVariableOp(resource=variable.handle, value=array, validate_shape=True)

@@ -301,9 +301,11 @@ OWN_OPTIMIZER = keras.optimizers.SGD(0.5)
 
 @pytest.mark.parametrize("rate", ["learning_rate", "critic_learning_rate"])
 def test_a_rate_that_an_imported_optimizer_would_ignore_is_refused(rate):
+    made = f"{__name__}:OWN_OPTIMIZER"
     with pytest.raises(tfrl.UsageError, match=f"^{rate} would be ignored"):
-        small("DDPG", optimizer=f"{__name__}:OWN_OPTIMIZER", **{rate: 0.1})
-    assert small("DDPG", optimizer="keras.optimizers:SGD", **{rate: 0.25}).critic_optimizer.learning_rate == 0.25
+        small("DDPG", optimizer=made, **{rate: 0.1})
+    for optimizers in ({"optimizer": "keras.optimizers:SGD"}, {"optimizer": made, "critic_optimizer": "adam"}):
+        assert small("DDPG", **optimizers, **{rate: 0.25}).critic_optimizer.learning_rate == 0.25
 
 
 def test_tuple_observations_are_normalised_and_clipped_in_training_as_in_acting():

@@ -130,17 +130,24 @@ def within_xla():
         total, most, value = collectives(tf.constant(3.0 + RANK), slow)
         assert (total.numpy().tolist(), float(most), float(value)) == ([[7] * 3] * 2, 4, 3 + RANK)
 
-    # Without the callback, as on a GPU, an update is many kernels, and gives the same weights.
+    class BeyondXla(tfrl.VPG):
+        def process_batch(self, batch):
+            world().sum(tf.boolean_mask(tf.ones_like(batch.mask, tf.uint8), batch.mask))
+            return batch
+
+    # An update that cannot be one program is many kernels, as on a GPU, and gives the same weights.
     weights = []
-    for version in (xla_callback.VERSION, None):
-        xla_callback.VERSION, before = version, psutil.Process().memory_info().rss
-        trainer = small("VPG", rollout_steps=100, batch_size=2, normalize_observations=False, **COMPILED)
+    for algorithm in (tfrl.VPG, BeyondXla):
+        before = psutil.Process().memory_info().rss
+        trainer = small(algorithm, rollout_steps=100, batch_size=2, normalize_observations=False, **COMPILED)
         iterate(trainer)
         weights.append(everything(trainer))
-        assert trainer._compiler.all_xla == bool(version) and same_everywhere(weights[-1])
+        assert trainer._compiler.all_xla == (algorithm is tfrl.VPG) and same_everywhere(weights[-1])
         # Every XLA compilation keeps some megabytes, so one for each minibatch would show here.
         assert psutil.Process().memory_info().rss - before < 350e6
     np.testing.assert_allclose(*weights, rtol=1e-3, atol=1e-5)
+    xla_callback.VERSION = (0, 0)
+    assert not small("VPG", **COMPILED)._compiler.all_xla
 
 
 def fail_within_xla():

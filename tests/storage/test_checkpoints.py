@@ -177,9 +177,18 @@ def test_runs_stored_by_released_versions_open_whole(stored, capsys):
     assert "could not be restored" not in capsys.readouterr().err
 
 
-def test_a_setting_that_is_newer_than_a_stored_run_can_be_given_when_loading():
-    shutil.copytree(ROOT / "tests/storage/stored_runs/v1-off-policy", "run")
-    assert tfrl.load("run", saturation_penalty=0).config.saturation_penalty == 0
+def test_a_run_that_is_older_than_a_setting_goes_on_as_it_began():
+    shutil.copytree(ROOT / "tests/storage/stored_runs/v1-off-policy", "old")
+    assert tfrl.load("old").config.saturation_penalty == 0
+    assert tfrl.load("old", saturation_penalty=0.5).config.saturation_penalty == 0.5
+
+    small("DDPG", run_dir="requeued")
+    config = Path("requeued/config.json")
+    config.write_text(config.read_text().replace('"saturation_penalty": 0.1,', ""))
+    for _ in range(2):
+        trainer = small("DDPG", run_dir="requeued", resume_if_exists=True)
+        iterate(trainer)
+        assert trainer.config.saturation_penalty == 0
 
 
 def test_a_restore_from_elsewhere_cannot_overwrite_a_run(run):

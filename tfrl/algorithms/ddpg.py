@@ -33,5 +33,5 @@ class DDPG(OffPolicyTrainer):
 
     def output_penalty(self, outputs: tf.Tensor) -> tf.Tensor:
         """Keeps outputs out of the flat ends of the tanh, from which no gradient would bring them back."""
-        excess = tf.nn.relu(tf.abs(outputs) - SATURATED)
+        excess = 0.0 if self.config.invert_gradients else tf.nn.relu(tf.abs(outputs) - SATURATED)
         return self.config.preactivation_penalty * outputs**2 + self.config.saturation_penalty * excess**2

@@ -17,11 +17,11 @@ from tfrl.distributed.mpi_adam import broadcast_variables
 from tfrl.experience.agent import Tensors
 from tfrl.experience.batches import Random, Rollout, Transitions, map_steps
 from tfrl.experience.behaviours import Exploration
-from tfrl.experience.inference import Signature, action_specs
-from tfrl.experience.minibatches import repeat
 from tfrl.experience.parameter_noise import ADAPT_EVERY, ParameterNoise
 from tfrl.experience.replaying import Replaying
+from tfrl.inference import Signature, action_specs
 from tfrl.learning.compiler import compiled, explained
+from tfrl.learning.passes import repeat
 from tfrl.messages import notice
 from tfrl.models.factory import NetworkFactory
 from tfrl.models.targets import Targets

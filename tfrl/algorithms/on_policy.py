@@ -17,10 +17,11 @@ from tfrl.envs.limits import time_limit
 from tfrl.envs.trials import is_trial_space
 from tfrl.experience.agent import Tensors
 from tfrl.experience.batches import Rollout, without_junk
-from tfrl.experience.inference import Signature
-from tfrl.experience.minibatches import Plan, minibatch, plan_minibatches, run_passes, whole_batch
+from tfrl.experience.minibatches import Plan, minibatch, plan_minibatches, whole_batch
+from tfrl.inference import Signature
 from tfrl.learning.compiler import compiled
 from tfrl.learning.descent import evaluate_loss
+from tfrl.learning.passes import run_passes
 from tfrl.models.factory import NetworkFactory
 from tfrl.models.networks import Network
 from tfrl.storage.rollouts import save_rollout

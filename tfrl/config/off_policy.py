@@ -109,7 +109,10 @@ class DDPGConfig(OffPolicyConfig):
 
     preactivation_penalty: float = setting(0.0, "Weight of the policy's squared output before its tanh.", low=0)
     saturation_penalty: float = setting(
-        0.1, "Weight of the square of that output's excess over ±3, where the tanh passes almost no gradient.", low=0
+        0.1,
+        "Weight of the square of that output's excess over ±3, where the tanh passes almost no gradient.",
+        low=0,
+        needs=Needs("a tanh, which invert_gradients removes", lambda config: not config.invert_gradients),
     )
     invert_gradients: bool = setting(False, "Bound actions by scaling their gradients, with no tanh.")
     skill_temperature: float = setting(1.0, "Temperature of the Gumbel-softmax over skills.", above=0)

@@ -28,6 +28,15 @@ class Stored(dict[str, Any]):
     """The settings of a stored run, which take the place of a preset when it is loaded."""
 
 
+#: Settings that some stored runs lack, with the values that train as those runs did.
+LATER_SETTINGS = {"saturation_penalty": 0.0}
+
+
+def later_settings(config_class: type[Config], stored: dict[str, Any]) -> dict[str, Any]:
+    """What those settings are for a stored run."""
+    return {name: stored.get(name, then) for name, then in LATER_SETTINGS.items() if name in settings_of(config_class)}
+
+
 def read_settings(config_class: type[Config], given: dict[str, Any]) -> dict[str, Any]:
     """`given` in the types of `config_class`."""
     known = settings_of(config_class)

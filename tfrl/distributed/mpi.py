@@ -129,7 +129,8 @@ class MpiCommunicator(Communicator):
         # this one, ranks could enter two independent collectives in different orders.
         with tf.init_scope():
             self._turn = tf.Variable(0, trainable=False) if self._turn is None else self._turn
-        if tf.__internal__.get_enclosing_xla_context() and self.works_in_xla:
+        if xla_callback.takes(tensor):
+            xla_callback.end_on_failure(self._report_exception)
             result, turn = xla_callback.call(in_place, tensor, self._turn.read_value())
             self._turn.assign(turn, read_value=False)
             return result

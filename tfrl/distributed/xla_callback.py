@@ -6,6 +6,7 @@ That interface still changes, and is used only at the version whose structures a
 
 import ctypes
 import functools
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
+
+from tfrl.backend import has_gpu
 
 VERSION = (0, 4)
 _ELEMENTS = {tf.float32: "f32", tf.float64: "f64", tf.int32: "i32", tf.int64: "i64"}
@@ -70,14 +73,38 @@ def is_available() -> bool:
         version = _api().version
     except (OSError, AttributeError):
         return False
-    return (version.major, version.minor) == VERSION and not tf.config.get_visible_devices("GPU")
+    return (version.major, version.minor) == VERSION and not has_gpu()
+
+
+def takes(values: tf.Tensor) -> bool:
+    """Whether `call` can be given this tensor where it is being traced."""
+    in_xla = tf.__internal__.get_enclosing_xla_context() is not None
+    return in_xla and values.dtype in _ELEMENTS and values.shape.is_fully_defined() and is_available()
+
+
+@functools.cache
+def end_on_failure(report: Callable[..., Any]) -> None:
+    """Report an exception in a callback as to `sys.excepthook`, and end the process, or XLA would go on unawares.
+
+    A `try` in the handler would miss a signal's exception, which can arise before its first line.
+    """
+    usual = sys.unraisablehook
+
+    def hook(failure: Any) -> None:
+        if failure.exc_traceback is None or failure.exc_traceback.tb_frame.f_globals is not globals():
+            return usual(failure)
+        try:
+            report(failure.exc_type, failure.exc_value, failure.exc_traceback)
+        finally:
+            os._exit(1)
+
+    sys.unraisablehook = hook
 
 
 def call(change: Callable[[np.ndarray], None], values: tf.Tensor, token: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """`values` after `change` has altered them in place, and the token, which orders one call after another.
 
-    `change` gets a flat array. If it raises, `sys.excepthook` gets the exception, and has to end the process:
-    XLA would go on without knowing.
+    `change` gets a flat array. Call `end_on_failure` first.
     """
     count = values.shape.num_elements()
     name, _ = _registered(change, values.dtype, count)
@@ -95,15 +122,12 @@ def _registered(change: Callable[[np.ndarray], None], dtype: tf.DType, count: in
 
     @_Handler
     def handler(pointer: Any) -> None:
-        try:
-            frame = pointer.contents
-            if frame.question:  # XLA asks a new handler for its version
-                frame.question.contents.answer.contents.version = _api().version
-                return
+        frame = pointer.contents
+        if frame.question:  # XLA asks a new handler for its version
+            frame.question.contents.answer.contents.version = _api().version
+        else:
             _keep_thread_state(threading.get_ident())
             change(np.frombuffer(memory.from_address(frame.results.buffers[0].contents.data), numpy_dtype))
-        except BaseException as error:
-            sys.excepthook(type(error), error, error.__traceback__)
 
     name = f"tfrl_{id(handler)}"
     size = ctypes.sizeof(_Registration)

@@ -3,24 +3,19 @@
 import contextlib
 import importlib.util
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError
 
 from tfrl.experience.agent import Agent, float_weights, with_weights
 from tfrl.messages import native_stderr_muted
-from tfrl.models.own import layers_of
+from tfrl.models.own import has_convolutions
 from tfrl.variables import read
 
 Arrays = list[np.ndarray]
-
-
-def has_convolutions(models: Sequence[keras.Layer]) -> bool:
-    return any(hasattr(layer, "kernel_size") for model in models for layer in layers_of(model))
 
 
 @contextlib.contextmanager

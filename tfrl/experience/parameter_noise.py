@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfrl.experience.agent import float_weights, with_weights
 from tfrl.models.networks import Policy
 from tfrl.models.own import layers_of
-from tfrl.variables import read
+from tfrl.variables import read, write
 
 #: Updates between adaptations, and the factor by which each moves sigma.
 ADAPT_EVERY, ADAPT_BY = 50, 1.01
@@ -42,7 +42,7 @@ class ParameterNoise:
         return plain.numpy(), noisy.numpy()
 
     def adapt(self, distance: float) -> None:
-        self.sigma.assign(read(self.sigma) * (1 / ADAPT_BY if distance > self.target else ADAPT_BY))
+        write(self.sigma, read(self.sigma) * (1 / ADAPT_BY if distance > self.target else ADAPT_BY))
 
     def _actions_with(self, observations: Any, values: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         def act() -> tf.Tensor:

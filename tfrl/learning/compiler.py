@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config.errors import UsageError
+from tfrl.distributed.communicator import Communicator
 from tfrl.experience.batches import Random
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,11 +21,12 @@ _NEEDS_A_VALUE = ("symbolic tf.tensor", "symbolic `tf.tensor`", "symbolictensor"
 class Compiler:
     """An update is one `tf.function`, made of kernels joined by sums over ranks.
 
-    All of it is XLA if `sums_in_xla`. Otherwise each kernel is XLA, and the outer function is a plain graph.
+    Where it can be, all of it is XLA. Otherwise each kernel is, and the outer function is a plain graph.
     """
 
-    def __init__(self, xla: bool, sums_in_xla: bool, eager: bool) -> None:
-        self.eager, self.all_xla, self.xla_kernels = eager, xla and sums_in_xla, xla and not sums_in_xla
+    def __init__(self, xla: bool, eager: bool, communicator: Communicator) -> None:
+        self.xla, self.eager, self._ranks = xla and not eager, eager, communicator.size
+        self.all_xla = self.xla and communicator.works_in_xla
         self.functions: dict[Any, Any] = {}
 
     def call(self, method: Callable[..., Any], owner: Any, arguments: Any) -> Any:
@@ -46,13 +48,22 @@ class Compiler:
 
         if self.eager:
             return run(*tensors)
-        if key not in self.functions:
-            function = tf.function(run, jit_compile=self.all_xla, autograph=False)
-            self.functions[key] = function.get_concrete_function(*tensors)
-            leaves = arguments = None  # the trace keeps `run`, which must not keep the first batch
-        try:
+        if key in self.functions:
             return self.functions[key](*tensors)
-        except tf.errors.InvalidArgumentError as error:
+        self.functions[key], result = self._first_call(run, tensors)
+        leaves = arguments = None  # the trace keeps `run`, which must not keep the first batch
+        return result
+
+    def _first_call(self, run: Callable[..., Any], tensors: list[tf.Tensor]) -> tuple[Any, Any]:
+        """The traced function, and its result."""
+        function = tf.function(run, jit_compile=self.all_xla, autograph=False).get_concrete_function(*tensors)
+        try:
+            return function, function(*tensors)
+        except tf.errors.OpError as error:
+            if self.all_xla and self._ranks > 1:
+                # XLA refused it before anything ran. Kernels make the same sums, so no other rank needs to know.
+                self.all_xla = False
+                return self._first_call(run, tensors)
             if not (lacking := re.search(r"unsupported operations .* on XLA_\w+: (\w+)", error.message)):
                 raise
             raise UsageError(
@@ -61,7 +72,7 @@ class Compiler:
 
     def kernel(self, function: Callable[[], Any]) -> Any:
         """Run a part of an update that involves no other rank."""
-        if not self.xla_kernels or tf.executing_eagerly():
+        if self.all_xla or not self.xla or tf.executing_eagerly():
             return function()
         return tf.function(function, jit_compile=True, autograph=False)()
 

@@ -25,12 +25,18 @@ def make_optimizer(setting: Any, learning_rate: float | None) -> keras.Optimizer
 
 def check_rates_apply(config: Any, given: set[str]) -> None:
     """Refuse a rate that was `given` for a `module:name` optimizer which turns out to have its own."""
-    for prefix in ("", "critic_"):
-        rate, setting = f"{prefix}learning_rate", getattr(config, f"{prefix}optimizer", None) or config.optimizer
-        imported = isinstance(setting, str) and ":" in setting
-        made = imported and isinstance(find(setting, "optimizer"), keras.Optimizer)
-        if made and rate in given and getattr(config, rate) is not None:
-            raise UsageError(f"{rate} would be ignored: {setting} brings its own. Remove {rate}.")
+    critic = getattr(config, "critic_optimizer", None) or config.optimizer
+    if getattr(config, "critic_learning_rate", None) is None:
+        reached = {"learning_rate": [config.optimizer, critic]}
+    else:
+        reached = {"learning_rate": [config.optimizer], "critic_learning_rate": [critic]}
+    for rate, optimizers in reached.items():
+        if rate in given and all(map(_is_imported_and_made, optimizers)):
+            raise UsageError(f"{rate} would be ignored: {optimizers[0]} brings its own. Remove {rate}.")
+
+
+def _is_imported_and_made(setting: Any) -> bool:
+    return isinstance(setting, str) and ":" in setting and isinstance(find(setting, "optimizer"), keras.Optimizer)
 
 
 def rate_factor(schedule: str, progress: float) -> float:

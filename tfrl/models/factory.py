@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config.errors import UsageError
+from tfrl.config.off_policy import OffPolicyConfig
 from tfrl.envs.spaces import Layout
 from tfrl.envs.trials import is_trial_space
 from tfrl.models.encoders import Encoder, dense_layers, orthogonal
@@ -47,7 +48,7 @@ class NetworkFactory:
         self.preprocessor = Preprocessor(
             observations, config.observation_clip if config.normalize_observations else None
         )
-        self._off_policy = hasattr(config, "buffer_size")
+        self._off_policy = isinstance(config, OffPolicyConfig)
         self._trial = is_trial_space(observations.space)
         self._example = self.preprocessor.example()
         self._seen = self._example["observation"] if self._trial else self._example

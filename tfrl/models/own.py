@@ -2,7 +2,7 @@
 
 import inspect
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -16,6 +16,10 @@ from tfrl.config.errors import UsageError
 def layers_of(model: keras.Layer) -> Iterator[keras.Layer]:
     """`model` and every layer within it."""
     return iter(model._flatten_layers())
+
+
+def has_convolutions(models: Sequence[keras.Layer]) -> bool:
+    return any(hasattr(layer, "kernel_size") for model in models for layer in layers_of(model))
 
 
 def copy_weights(source: keras.Layer, copy: keras.Layer) -> None:

@@ -11,6 +11,8 @@ from gymnasium import spaces
 
 from tfrl.config.base import scheduled
 from tfrl.config.errors import UsageError
+from tfrl.config.fields import settings_of
+from tfrl.config.off_policy import DDPGConfig
 from tfrl.envs.skills import is_skill_space
 from tfrl.envs.spaces import Layout, float32_bounds, is_bounded
 from tfrl.models.heads import ILLEGAL, Head, in_range, within_box
@@ -129,7 +131,7 @@ class SkillHead(BoxHead):
         self.skills = self.gumbels = len(self.boxes)
         self.size = self.width = self.skills + self.width
         self.owners = np.repeat(np.eye(self.skills, dtype=np.float32), [part.size for part in self.boxes], 1)
-        self.temperatures = getattr(config, "skill_temperature", 1.0), getattr(config, "final_skill_temperature", None)
+        self.temperatures = _temperatures(config)
 
     def _boxes(self) -> list[Any]:
         return self.layout.parts[1:]
@@ -177,12 +179,19 @@ class SkillHead(BoxHead):
         return tf.concat([chosen, parameters * tf.matmul(chosen, self.owners)], -1)
 
 
+def _temperatures(config: Any) -> tuple[float, float | None]:
+    """The first and the final one. An algorithm without these settings gets their defaults."""
+    defaults = settings_of(DDPGConfig)
+    first, last = (getattr(config, n, defaults[n].default) for n in ("skill_temperature", "final_skill_temperature"))
+    return first, last
+
+
 def deterministic_head(layout: Layout, config: Any) -> BoxHead:
     """The head of DDPG and its kin for an action space."""
     if is_skill_space(layout.space):
         return SkillHead(layout, config)
     head = BoxHead(layout, config)
-    if getattr(config, "skill_temperature", 1) != 1 or getattr(config, "final_skill_temperature", None):
+    if _temperatures(config) != _temperatures(None):
         raise UsageError(f"The skill temperatures would be ignored: {layout.space} has no skills. Remove them.")
     return head
 

@@ -15,7 +15,7 @@ from tfrl.config.errors import UsageError
 from tfrl.envs.spaces import float32_bounds
 from tfrl.experience.actors import litert_muted
 from tfrl.experience.agent import float_weights, with_weights
-from tfrl.experience.inference import Arrays, Inference, Signature
+from tfrl.inference import Arrays, Inference, Signature
 from tfrl.storage.files import replacing_folder
 
 LITERT_FILE = "policy.tflite"

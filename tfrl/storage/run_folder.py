@@ -161,8 +161,8 @@ class RunFolder:
             if not self.config_path.exists():  # so that a save which fails can be tried again
                 self.write_config(settings, snapshot=True)
             self.save(steps, sections, keep=1)
-            for later in list(self.checkpoint_folder.glob("step-*.npz.unused")):
-                later.unlink()
+            for replaced in list(self.checkpoint_folder.glob("step-*.npz.unused")):
+                replaced.unlink()
             self.write_config(settings, snapshot=True)
 
     def save_best(self, sections: Sections) -> None:
