@@ -64,13 +64,17 @@ ROWS["skills-cdq"] = Row(
     figure="success_rate",
 )  # fmt: skip
 
-TRUST = {"cg_iters": 10, "target_kl": 0.005, "final_target_kl": 0, "ent_coef": 0.005}
-for algo in ("ppo", "trpo"):
+WITH_MEMORY = {
+    "ppo": {"num_envs": 64, "rollout_steps": 32, "batch_size": 512, "lr_schedule": "linear", "update_epochs": 4},
+    "trpo": {
+        "num_envs": 32, "rollout_steps": 128, "batch_size": 1024, "cg_iters": 10, "final_target_kl": 0,
+        "ent_coef": 0.005,
+    },
+}  # fmt: skip
+for algo, settings in WITH_MEMORY.items():
     hidden = {"wrappers": ["benchmarks.tasks:hide_velocities"]}
     ROWS[f"hidden-{algo}-no-memory"] = Row(algo, "CartPole-v1", 500_000, 100, hidden, control=True)
-    hidden = hidden | {"sequence_units": 32, "hidden_sizes": [32], "num_envs": 64, "rollout_steps": 32}
-    hidden |= {"critic_epochs": 4, "batch_size": 512, "lr_schedule": "linear", "learning_rate": 2e-3}
-    hidden |= {"update_epochs": 4} if algo == "ppo" else TRUST
+    hidden = hidden | {"sequence_units": 32, "hidden_sizes": [32], "critic_epochs": 4, "learning_rate": 2e-3} | settings
     for memory in ("gru", "lstm"):
         ROWS[f"hidden-{algo}-{memory}"] = Row(algo, "CartPole-v1", 500_000, 450, hidden | {"sequence_model": memory})
 

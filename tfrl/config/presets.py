@@ -51,10 +51,7 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
     },
     "mujoco": {
         OnPolicyConfig: {"total_steps": 1_000_000},
-        PPOConfig: {
-            "learning_rate": 5e-4, "lr_schedule": "linear", "batch_size": 128, "initial_log_std": -1.0,
-            "activation": "relu",
-        },
+        PPOConfig: {"learning_rate": 3e-4, "critic_learning_rate": 1e-3, "lr_schedule": "linear", "batch_size": 256},
         NPGConfig: {"cg_iters": 25, "critic_epochs": 20, "batch_size": 128},
         TD3Config: {"total_steps": 1_000_000, "learning_starts": 10_000},
         SACConfig: {"total_steps": 1_000_000, "learning_starts": 10_000},
