@@ -8,7 +8,7 @@ import numpy as np
 from tfrl.config.code import find
 from tfrl.config.errors import UsageError
 from tfrl.experience.actors import Actor, Arrays, Runtime
-from tfrl.experience.noise import ActionNoise, GaussianNoise, OrnsteinUhlenbeckNoise
+from tfrl.experience.noise import ActionNoise, OrnsteinUhlenbeckNoise
 from tfrl.experience.parameter_noise import ParameterNoise
 from tfrl.models.heads import Head
 from tfrl.models.unit_heads import UnitHead
@@ -41,6 +41,8 @@ class Exploration:
     def __init__(self, config: Any, head: UnitHead, rows: int, parameter_noise: ParameterNoise | None) -> None:
         self._head, self._parameter_noise = head, parameter_noise
         noise = _action_noise(config)
+        #: Gaussian noise has no state, so a whole round of it is drawn at once.
+        self._sigma = config.action_noise_scale if config.action_noise == "gaussian" else 0.0
         self._noises = [copy.deepcopy(noise) for _ in range(rows)] if noise else []
         #: The seed of each environment's perturbation of the weights, or -1 before its first.
         self._seeds = [-1] * rows
@@ -55,6 +57,8 @@ class Exploration:
             chances = np.stack([rng.random((steps, head.width + 1)) for rng in rngs], 1)
             self._noise[..., -head.width - 1 : -1] = 2 * chances[..., :-1] - 1
             self._noise[..., -1] = chances[..., -1] < epsilon
+        if self._sigma:
+            self._added[:] = np.stack([rng.normal(0.0, self._sigma, (steps, head.width)) for rng in rngs], 1)
         if self._parameter_noise is None:
             self._actors = [runtime.actor(len(rngs))]
             return
@@ -95,12 +99,11 @@ class Exploration:
 
 
 def _action_noise(config: Any) -> ActionNoise | None:
-    if config.action_noise in ("none", None):
+    """The noise that is drawn step by step, if any."""
+    if config.action_noise in ("none", "gaussian", None):
         return None
-    if config.action_noise in ("gaussian", "ou"):
-        return (GaussianNoise if config.action_noise == "gaussian" else OrnsteinUhlenbeckNoise)(
-            config.action_noise_scale
-        )
+    if config.action_noise == "ou":
+        return OrnsteinUhlenbeckNoise(config.action_noise_scale)
     noise = find(config.action_noise, "action_noise")
     noise = noise() if isinstance(noise, type) else noise
     if not isinstance(noise, ActionNoise):

@@ -16,14 +16,6 @@ class ActionNoise:
         """Called when an episode starts."""
 
 
-class GaussianNoise(ActionNoise):
-    def __init__(self, sigma: float) -> None:
-        self.sigma = sigma
-
-    def __call__(self, rng: np.random.Generator, size: int) -> np.ndarray:
-        return rng.normal(0.0, self.sigma, size)
-
-
 class OrnsteinUhlenbeckNoise(ActionNoise):
     """x ← x − θ x dt + σ sqrt(dt) N(0, 1), from 0 in each episode."""
 

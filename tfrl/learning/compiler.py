@@ -48,8 +48,9 @@ class Compiler:
 
         if self.eager:
             return run(*tensors)
-        if key in self.functions:
-            return self.functions[key](*tensors)
+        if (function := self.functions.get(key)) is not None:
+            # The key vouches for the arguments, so a call's own checks, which cost twice the launch, are left out.
+            return function._call_flat(tensors, function.captured_inputs)
         self.functions[key], result = self._first_call(run, tensors)
         leaves = arguments = None  # the trace keeps `run`, which must not keep the first batch
         return result

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfrl.config.base import Config
 from tfrl.config.errors import UsageError
 from tfrl.envs.spaces import Layout, Part
+from tfrl.models.dense import Dense
 
 #: Filters, kernel size and stride of each convolution.
 CONVOLUTIONS = {"nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)], "small": [(16, 5, 2), (16, 5, 2)]}
@@ -31,7 +32,7 @@ def dense_layers(sizes: Sequence[int], config: Config, l2: float = 0.0, fan_in: 
     for size in sizes:
         uniform = keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
         layers.append(
-            keras.layers.Dense(
+            Dense(
                 size,
                 activation=None if config.layer_norm else config.activation,
                 kernel_initializer=uniform if fan_in else orthogonal(math.sqrt(2)),
