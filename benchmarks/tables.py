@@ -97,7 +97,7 @@ def commands():
     return markdown(
         ["Measure", "Figure", "Target", "Aim"],
         [
-            "`python -m tfrl.train --algo trpo`, start to exit, against sb3-contrib's TRPO for 100k steps",
+            "`python -m tfrl.train --algo trpo`, start to exit, against sb3-contrib's TRPO for 100k steps (Zen 5)",
             f"{command['tfrl']:.1f} s against {command['peer']:.1f} s: **{command['peer'] / command['tfrl']:.2f}×**",
             "1.2×",
             "2×",
@@ -106,7 +106,8 @@ def commands():
         ["`--help`, and a mistyped flag", f"{quick['help']:.2f} s, {quick['mistake']:.2f} s", "1 s", "0.3 s"],
         *workers,
         [
-            "Time per step of recurrent PPO on whole episodes of about 22 steps, with a time limit of 250 against 25",
+            "Time per step of recurrent PPO on whole episodes of about 22 steps, with a time limit of 250 "
+            "against 25 (Zen 5)",
             f"{limits['25'] / limits['250']:.2f}×",
             "2×",
             "",
@@ -121,8 +122,7 @@ def races():
         steps = statistics.median(steps or math.inf for _, steps in runs)
         return seconds, "not within its budget" if math.isinf(seconds) else f"{seconds:.0f} s, {steps:,.0f} steps"
 
-    def cells(task, algorithm, env, goal, _):
-        seeds = [row for name, row in results.read("races").items() if name.startswith(task)]
+    def cells(seeds, algorithm, env, goal, _):
         seconds, texts = zip(*(finish([row[side] for row in seeds]) for side in ("tfrl", "sb3", "sbx")), strict=True)
         return [
             f"{env} to {goal:,}".replace(" -", " −"),
@@ -132,7 +132,8 @@ def races():
             f"**{min(seconds[1:]) / seconds[0]:.2f}×**",
         ]
 
-    rows = [cells(task, *course) for task, course in TASKS.items()]
+    kept = {task: [row for name, row in results.read("races").items() if name.startswith(task)] for task in TASKS}
+    rows = [cells(seeds, *TASKS[task]) for task, seeds in kept.items() if seeds]
     return markdown(["Task", "Algorithm", "Seeds", "tfrl", "SB3", "SBX", "Ratio"], *rows)
 
 
