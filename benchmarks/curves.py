@@ -35,7 +35,7 @@ if __name__ == "__main__":
         axes.set_title(title)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, fontsize="small")
+        axes.legend(loc="lower right", fontsize="x-small", framealpha=0.7, edgecolor="none")
     figure.supxlabel("Environment steps")
     figure.supylabel("Mean return in training")
     figure.savefig(results.FOLDER.parents[1] / "docs/images/learning.png", dpi=100)

@@ -32,7 +32,7 @@ class BitFlipping(gymnasium.Env):
         self._bits[np.argmax(action) if self.continuous else action] ^= 1
         self._steps += 1
         success = bool(self.compute_terminated(self._bits, self._goal, {}))
-        return (self._observe(), success - 1.0, success, self._steps >= self.episode_bound, {"is_success": success})
+        return self._observe(), success - 1.0, success, self._steps >= self.episode_bound, {"is_success": success}
 
     def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
         return self.compute_terminated(achieved_goal, desired_goal, info) - 1.0

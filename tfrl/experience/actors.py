@@ -59,7 +59,7 @@ class LiteActor(Actor):
         self._inputs, self._weight_places = inputs[:input_count], inputs[input_count:]
         # Equal outputs share one name, so they are taken in order, which the agreement check confirms.
         self._outputs = [detail["index"] for detail in interpreter.get_output_details()]
-        self._set, self._invoke, self._get = (interpreter.set_tensor, interpreter.invoke, interpreter.get_tensor)
+        self._set, self._invoke, self._get = interpreter.set_tensor, interpreter.invoke, interpreter.get_tensor
 
     def load(self, weights: Arrays) -> None:
         for place, weight in zip(self._weight_places, weights, strict=True):

@@ -34,7 +34,7 @@ class Evaluation:
     def of(cls, outcomes: list[Outcome]) -> "Evaluation":
         figures = {name: float(value) for name, value in summarize(outcomes).items()}
         by_episode = [value for name, value in figures.items() if name.startswith("mean_return_")]
-        returns, lengths = ([outcome.total_reward for outcome in outcomes], [outcome.length for outcome in outcomes])
+        returns, lengths = [outcome.total_reward for outcome in outcomes], [outcome.length for outcome in outcomes]
         return cls(
             figures["mean_return"],
             figures["std_return"],

@@ -62,7 +62,7 @@ class ReplayBuffer:
             for name, (now, following) in seen.items():
                 records[name][places + 1] = following[ring]
                 records[name][places] = now[ring]
-            records["action"][places], records["reward"][places] = (rollout.actions[ring], rollout.rewards[ring])
+            records["action"][places], records["reward"][places] = rollout.actions[ring], rollout.rewards[ring]
             records["terminated"][places], records["live"][places] = rollout.terminated[ring], True
             if self.format.goals:
                 records["since"][places + 1] = rollout.episode_steps[ring] + 1

@@ -94,7 +94,7 @@ class Replaying:
     def _check_size(self, episode: int | None) -> None:
         """All of the replay must fit on one machine, since rank 0 gathers it for a checkpoint."""
         config = self._config
-        needed, available = (config.buffer_size * self._record_bytes, psutil.virtual_memory().total)
+        needed, available = config.buffer_size * self._record_bytes, psutil.virtual_memory().total
         if needed > available:
             raise UsageError(
                 f"A replay of buffer_size={config.buffer_size:,} needs {needed / 1e9:,.1f} GB, and this machine has "
