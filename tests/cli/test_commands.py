@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import pty
@@ -92,9 +93,13 @@ def test_own_code_in_the_current_folder_gets_flags_in_their_order_of_precedence(
 def test_a_terminal_gets_a_progress_bar():
     reader, terminal = pty.openpty()
     command = command_line("-m", "tfrl.train", "--algo", "vpg", *TINY, "--total-steps", "64")
-    subprocess.run(command, stdout=terminal, env=environment(TERM="xterm"), check=True)
-    shown = os.read(reader, 2**16).decode()
-    assert "━" in shown and "100%" in shown
+    shown = b""
+    with subprocess.Popen(command, stdout=terminal, env=environment(TERM="xterm")) as job:
+        os.close(terminal)
+        with contextlib.suppress(OSError):  # a terminal gives 4 kB at a time, and an error at its end
+            while piece := os.read(reader, 2**16):
+                shown += piece
+    assert job.returncode == 0 and "━" in shown.decode() and "100%" in shown.decode()
 
 
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, "1"), (signal.SIGTERM, "2")])
