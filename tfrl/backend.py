@@ -1,9 +1,11 @@
 """Starting TensorFlow: the right Keras, and this rank's share of the machine."""
 
+import contextlib
 import functools
 import gc
 import os
 import warnings
+from collections.abc import Iterator
 
 from tfrl.config.errors import UsageError
 from tfrl.distributed.communicator import world
@@ -13,16 +15,22 @@ from tfrl.distributed.communicator import world
 def start() -> None:
     """Import TensorFlow and set it up for this process."""
     communicator = world()
-    # The imports make millions of objects that all stay, so collecting among them only costs time.
+    with collection_paused():
+        _import_stack()
+    if communicator.size > 1:
+        _share_machine(communicator.local_rank, communicator.local_size, communicator.threads)
+
+
+@contextlib.contextmanager
+def collection_paused() -> Iterator[None]:
+    """Importing and tracing make millions of objects that stay, so looking for garbage among them only costs time."""
     collecting = gc.isenabled()
     gc.disable()
     try:
-        _import_stack()
+        yield
     finally:
         if collecting:
             gc.enable()
-    if communicator.size > 1:
-        _share_machine(communicator.local_rank, communicator.local_size, communicator.threads)
 
 
 def has_gpu() -> bool:

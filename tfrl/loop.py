@@ -200,7 +200,7 @@ class Loop:
 
             def take() -> None:
                 held.enter_context(self.folder.training())
-                self.folder.write_config(self.trainer._described())
+                self.folder.write_config(snapshots.described(type(self.trainer), self.config))
 
             if self.folder is not None:
                 self.communicator.on_root(take)

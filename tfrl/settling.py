@@ -4,13 +4,13 @@ import dataclasses
 from typing import Any
 
 from tfrl.config.base import Config
-from tfrl.config.code import check_agreement, record
+from tfrl.config.code import check_agreement
 from tfrl.config.errors import UsageError
 from tfrl.config.resolve import Stored, later_settings, resolve
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.make import is_instance
 from tfrl.storage.run_folder import RunFolder, settings_in
-from tfrl.storage.snapshots import algorithm_name
+from tfrl.storage.snapshots import described
 
 
 def settle_config(
@@ -19,8 +19,7 @@ def settle_config(
     """The config, the run folder if there is one, and whether that holds a run to continue."""
     one_copy = is_instance(given.get("env"))
     config = resolve(trainer_class.Config, given, preset, communicator.size, one_copy)
-    algo = algorithm_name(trainer_class)
-    _check_ranks_agree({"algo": algo} | record(config), communicator)
+    _check_ranks_agree(described(trainer_class, config), communicator)
     if config.run_dir is None:
         if resume_if_exists:
             raise UsageError("resume_if_exists needs a run_dir to look in.")
@@ -54,7 +53,7 @@ def settle_config(
             config = dataclasses.replace(config, **{name: later[name] for name in later.keys() - given.keys()})
         risen = {"num_envs": stored["num_envs"]} if stored["num_envs"] < config.num_envs == communicator.size else {}
         check_agreement(
-            settings_in(stored) | {"algo": stored["algo"]}, record(config) | {"algo": algo} | risen, folder.name
+            settings_in(stored) | {"algo": stored["algo"]}, described(trainer_class, config) | risen, folder.name
         )
         config = dataclasses.replace(config, num_envs=max(config.num_envs, communicator.size))
     return config, folder, stored is not None

@@ -15,7 +15,6 @@ from tfrl import ops
 from tfrl.backend import has_gpu
 from tfrl.config import base
 from tfrl.config.base import Metrics
-from tfrl.config.code import record
 from tfrl.config.errors import UsageError
 from tfrl.config.fields import Setting, settings_of
 from tfrl.distributed.communicator import Communicator, world
@@ -102,8 +101,8 @@ class Trainer:
             self._build()
         if not inference_only:
             self._prepare_training()
-        folder = self._folder
-        if folder and self.communicator.on_root(lambda: folder.claim(resuming, self._described())):
+        folder, described = self._folder, snapshots.described(type(self), config)
+        if folder and self.communicator.on_root(lambda: folder.claim(resuming, described)):
             self.restore(folder.name)
         self._constructed = True
 
@@ -273,8 +272,8 @@ class Trainer:
     def save(self, path: str | Path) -> None:
         """Write the whole state into a folder, for `tfrl.load` or `restore`. Under MPI every rank must call it."""
         self._check_whole()
-        folder, sections = RunFolder(path), snapshots.capture(self)
-        self.communicator.on_root(lambda: folder.save_snapshot(self.steps, sections, self._described()))
+        sections, described = snapshots.capture(self), snapshots.described(type(self), self.config)
+        self.communicator.on_root(lambda: RunFolder(path).save_snapshot(self.steps, sections, described))
 
     def restore(self, path: str | Path, best: bool = False) -> Self:
         """Take on the state of a run, a snapshot or one checkpoint file. `best` needs `inference_only`."""
@@ -330,6 +329,9 @@ class Trainer:
 
     def _exported_models(self) -> list[keras.Layer]:
         return [self.policy]
+
+    def _runs_depth_first(self) -> bool:
+        return False
 
     def _prepare_training(self) -> None:
         self._sampler.start(own_dtypes=False, keep_infos=False)
@@ -408,7 +410,7 @@ class Trainer:
         # XLA's convolutions on a CPU are many times slower than TensorFlow's own.
         suits_xla = not has_convolutions(list(models.values())) or has_gpu()
         xla = suits_xla if config.jit_compile is None else config.jit_compile
-        self._compiler = Compiler(xla, config.run_eagerly, self._learners)
+        self._compiler = Compiler(xla, config.run_eagerly, self._learners, self._runs_depth_first())
         self._descent = Descent(config, self._state, self._learners, self._compiler, self._logbook.recorder)
         self._moving_statistics = MovingStatistics(list(models.values()))
         self._agent = Agent(self.policy, self._remembering_critic(), config.action_masks)
@@ -422,10 +424,6 @@ class Trainer:
     def _check_whole(self) -> None:
         if self.inference_only:
             raise UsageError("This trainer holds only its networks. Load it without inference_only or best.")
-
-    def _described(self) -> dict[str, Any]:
-        """The algorithm and its settings, as `config.json` holds them."""
-        return {"algo": snapshots.algorithm_name(type(self))} | record(self.config)
 
 
 def _count(name: str, value: Any, low: int = 1) -> int:

@@ -2,12 +2,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.models.dense import WIDE, Dense
+from tfrl.models.dense import Dense
 
 
-def test_a_wide_layer_has_the_first_and_second_derivatives_of_a_plain_one():
-    inputs = tf.constant(np.random.default_rng(0).normal(size=(5, WIDE)), tf.float32)
-    ours, plain = (kind(WIDE + 1, "tanh", bias_initializer="ones") for kind in (Dense, keras.layers.Dense))
+def test_the_layer_has_the_first_and_second_derivatives_of_a_plain_one():
+    inputs = tf.constant(np.random.default_rng(0).normal(size=(5, 7)), tf.float32)
+    ours, plain = (kind(8, "tanh", bias_initializer="ones") for kind in (Dense, keras.layers.Dense))
     ours(inputs), plain(inputs)
     plain.set_weights(ours.get_weights())
 

@@ -30,6 +30,8 @@ from tfrl.streams import Stream, generator
 from tfrl.variables import read
 
 _ALONE = Communicator()
+#: A matrix product of fewer multiplications is done sooner than another core could take it over.
+SMALL_PRODUCT = 2**22
 
 
 class OffPolicyTrainer(ActorCritic):
@@ -241,6 +243,11 @@ class OffPolicyTrainer(ActorCritic):
         if self.parameter_noise is not None:
             self._noise_sigma = self.parameter_noise.sigma
         self._reference = None
+
+    def _runs_depth_first(self) -> bool:
+        """Several networks are ready at once, and small ones are quicker one after another."""
+        largest = max(math.prod(variable.shape) for variable in self.policy_variables + self.critic_variables)
+        return largest * self.config.batch_size < SMALL_PRODUCT
 
     def _prepare_training(self) -> None:
         self._replaying = Replaying(self.config, self._agent, self._pool.first, self.communicator, self._learners)

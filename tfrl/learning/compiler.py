@@ -9,9 +9,11 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import tensorflow as tf
 
+from tfrl.backend import collection_paused
 from tfrl.config.errors import UsageError
 from tfrl.distributed.communicator import Communicator
 from tfrl.experience.batches import Random
+from tfrl.learning.schedule import schedule
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 #: What TensorFlow says when Python or NumPy wants the value of a tensor that is only being traced.
@@ -24,9 +26,9 @@ class Compiler:
     Where it can be, all of it is XLA. Otherwise each kernel is, and the outer function is a plain graph.
     """
 
-    def __init__(self, xla: bool, eager: bool, communicator: Communicator) -> None:
+    def __init__(self, xla: bool, eager: bool, communicator: Communicator, depth_first: bool) -> None:
         self.xla, self.eager, self._ranks = xla and not eager, eager, communicator.size
-        self.all_xla = self.xla and communicator.works_in_xla
+        self.all_xla, self._depth_first = self.xla and communicator.works_in_xla, depth_first
         self.functions: dict[Any, Any] = {}
 
     def call(self, method: Callable[..., Any], owner: Any, arguments: Any) -> Any:
@@ -51,7 +53,8 @@ class Compiler:
         if (function := self.functions.get(key)) is not None:
             # The key vouches for the arguments, so a call's own checks, which cost twice the launch, are left out.
             return function._call_flat(tensors, function.captured_inputs)
-        self.functions[key], result = self._first_call(run, tensors)
+        with collection_paused(), schedule(self._depth_first):
+            self.functions[key], result = self._first_call(run, tensors)
         leaves = arguments = None  # the trace keeps `run`, which must not keep the first batch
         return result
 

@@ -8,16 +8,12 @@ from tensorflow.compiler.tf2xla.python import xla
 
 from tfrl.backend import has_gpu
 
-#: Below this many inputs or units, a transpose costs as much as it saves.
-WIDE = 256
-
 
 class Dense(keras.layers.Dense):
-    """XLA's fast library takes no product with a transposed left side, so a wide layer's gradient transposes first."""
+    """XLA's fast library takes no product with a transposed left side, so the kernel's gradient transposes first."""
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        wide = len(inputs.shape) == 2 and min(self.kernel.shape) >= WIDE
-        if not wide or tf.__internal__.get_enclosing_xla_context() is None or has_gpu():
+        if len(inputs.shape) != 2 or tf.__internal__.get_enclosing_xla_context() is None or has_gpu():
             return super().call(inputs)
         return self.activation(_product(inputs, tf.convert_to_tensor(self.kernel)) + self.bias)
 

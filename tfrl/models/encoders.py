@@ -16,6 +16,8 @@ from tfrl.models.dense import Dense
 #: Filters, kernel size and stride of each convolution.
 CONVOLUTIONS = {"nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)], "small": [(16, 5, 2), (16, 5, 2)]}
 GRID_CONVOLUTIONS = [(16, 3, 1), (32, 3, 2)]
+#: On-policy layers with fewer units gain less from tfrl's `Dense` than it takes to compile.
+WIDE = 256
 
 
 def orthogonal(gain: float) -> keras.Initializer:
@@ -26,16 +28,17 @@ def _penalty(l2: float) -> keras.Regularizer | None:
     return keras.regularizers.L2(l2 / 2) if l2 else None
 
 
-def dense_layers(sizes: Sequence[int], config: Config, l2: float = 0.0, fan_in: bool = False) -> list[keras.Layer]:
-    """Hidden layers, orthogonal or uniform within 1/sqrt(`fan_in`). `l2` weighs half their squared kernels."""
+def dense_layers(sizes: Sequence[int], config: Config, l2: float = 0.0, off_policy: bool = False) -> list[keras.Layer]:
+    """Hidden layers: orthogonal, or uniform within 1/sqrt(inputs) if `off_policy`. `l2` weighs ½ ‖kernel‖²."""
     layers: list[keras.Layer] = []
     for size in sizes:
         uniform = keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
+        kind = Dense if off_policy or size >= WIDE else keras.layers.Dense
         layers.append(
-            Dense(
+            kind(
                 size,
                 activation=None if config.layer_norm else config.activation,
-                kernel_initializer=uniform if fan_in else orthogonal(math.sqrt(2)),
+                kernel_initializer=uniform if off_policy else orthogonal(math.sqrt(2)),
                 kernel_regularizer=_penalty(l2),
             )
         )

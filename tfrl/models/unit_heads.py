@@ -19,6 +19,7 @@ from tfrl.models.heads import ILLEGAL, Head, in_range, within_box
 
 #: Maps stored actions to values [batch].
 Critic = Callable[[tf.Tensor], tf.Tensor]
+_TEMPERATURES = {n: settings_of(DDPGConfig)[n].default for n in ("skill_temperature", "final_skill_temperature")}
 
 
 class UnitHead(Head):
@@ -179,11 +180,9 @@ class SkillHead(BoxHead):
         return tf.concat([chosen, parameters * tf.matmul(chosen, self.owners)], -1)
 
 
-def _temperatures(config: Any) -> tuple[float, float | None]:
+def _temperatures(config: Any) -> tuple[Any, ...]:
     """The first and the final one. An algorithm without these settings gets their defaults."""
-    defaults = settings_of(DDPGConfig)
-    first, last = (getattr(config, n, defaults[n].default) for n in ("skill_temperature", "final_skill_temperature"))
-    return first, last
+    return tuple(getattr(config, name, default) for name, default in _TEMPERATURES.items())
 
 
 def deterministic_head(layout: Layout, config: Any) -> BoxHead:
@@ -191,7 +190,7 @@ def deterministic_head(layout: Layout, config: Any) -> BoxHead:
     if is_skill_space(layout.space):
         return SkillHead(layout, config)
     head = BoxHead(layout, config)
-    if _temperatures(config) != _temperatures(None):
+    if _temperatures(config) != tuple(_TEMPERATURES.values()):
         raise UsageError(f"The skill temperatures would be ignored: {layout.space} has no skills. Remove them.")
     return head
 

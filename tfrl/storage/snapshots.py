@@ -16,10 +16,11 @@ POLICY = ("manifest", "model")
 EVERYTHING = (*POLICY, "training", "replay")
 
 
-def algorithm_name(trainer_class: type) -> Any:
-    """What `--algo` takes for this class, or a marker if it cannot be imported."""
+def described(trainer_class: type, config: Any) -> dict[str, Any]:
+    """What `config.json` holds: the algorithm as `--algo` takes it, and its settings."""
     name = trainer_class.__name__.lower()
-    return name if name in ALGORITHMS and trainer_class.__module__.startswith("tfrl.") else name_of(trainer_class)
+    built_in = name in ALGORITHMS and trainer_class.__module__.startswith("tfrl.")
+    return {"algo": name if built_in else name_of(trainer_class)} | record(config)
 
 
 def capture_policy(trainer: Any) -> Sections:
