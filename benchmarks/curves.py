@@ -18,8 +18,8 @@ PANELS = {
     "Bit flipping": [f"bits-{algo}{her}" for algo in ("ddpg", "dqn") for her in ("", "-no-her")],
     "MountainCarContinuous-v0": ["mountaincar-ddpg"],
     "Bandit trials: 5 arms, 10 pulls": ["bandit10-gru", "bandit10-snail"],
-    "Bandit trials: 5 arms, 100 pulls": ["bandit100-gru"],
-    "Tabular MDP trials": ["mdp-gru"],
+    "Bandit trials: 5 arms, 100 pulls": ["bandit100-gru", "bandit100-gru-long"],
+    "Tabular MDP trials": ["mdp-gru", "mdp-gru-long"],
     "ViZDoom Basic trials, from pixels": ["vizdoom-ppo"],
 }
 

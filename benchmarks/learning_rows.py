@@ -97,6 +97,8 @@ ROWS["mdp-gru"] = Row(
     {"preset": "rl2", "episodes_per_trial": 10, "gamma": 0.7, "num_envs": 64, "batch_size": 600},
     10_000,
 )
+for name, steps in (("bandit100-gru", 15_000_000), ("mdp-gru", 20_000_000)):
+    ROWS[f"{name}-long"] = ROWS[name]._replace(steps=steps, seeds=(0,))
 
 ROWS["mountaincar-curiosity"] = Row("examples.curiosity:CuriousPPO", "MountainCar-v0", 1_000_000, -199)
 ROWS["cartpole-scratch"] = Row("examples.reinforce:Reinforce", "CartPole-v1", 300_000, 400)
@@ -109,5 +111,5 @@ PUBLISHED = {
     "halfcheetah-ppo": "5,819", "hopper-ppo": "2,410", "walker2d-ppo": "3,479",
     "halfcheetah-td3": "9,656 at 1M", "halfcheetah-sac": "9,535 at 1M", "fetchreach-ddpg": "1.0",
     "hidden-ppo-lstm": "500", "bandit10-gru": "6.7", "bandit10-snail": "6.6", "bandit100-gru": "78.7",
-    "mdp-gru": "156.2",
+    "mdp-gru": "156.2", "bandit100-gru-long": "78.7", "mdp-gru-long": "156.2",
 }  # fmt: skip

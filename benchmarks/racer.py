@@ -1,8 +1,8 @@
 """Train one library until its last 20 training episodes average a return. The peers' Python runs this too.
 
-    python benchmarks/racer.py TASK tfrl|sb3|sbx SEED
+    python benchmarks/racer.py TASK tfrl|sb3-1|sb3-2|sbx SEED BUDGET
 
-It prints the steps taken, or null if the budget ran out.
+SB3's number is its threads. This prints the steps taken, or null if the budget ran out.
 """
 
 import collections
@@ -19,7 +19,10 @@ TASKS = {
     "hopper": ("PPO", "Hopper-v5", 2000, 1_000_000),
 }
 PEER_SETTINGS = {
-    "PPO": {"n_steps": 256, "batch_size": 512, "learning_rate": 1e-3, "policy_kwargs": {"log_std_init": -0.5}},
+    "PPO": {
+        "n_steps": 256, "batch_size": 512, "learning_rate": 1e-3,
+        "policy_kwargs": {"log_std_init": -0.5, "ortho_init": True},
+    },
     "SAC": {
         "train_freq": 50, "gradient_steps": 50, "batch_size": 128, "learning_rate": 1e-3, "learning_starts": 1000,
         "ent_coef": "auto_0.2", "policy_kwargs": {"net_arch": [128, 128]},
@@ -46,8 +49,8 @@ class FinishLine(gymnasium.Wrapper):
 
 
 if __name__ == "__main__":
-    task, library, seed = sys.argv[1], sys.argv[2], int(sys.argv[3])
-    algorithm, env, goal, budget = TASKS[task]
+    task, library, seed, budget = *sys.argv[1:3], *map(int, sys.argv[3:])
+    algorithm, env, goal, _ = TASKS[task]
     if library == "tfrl":
         import tfrl
 
@@ -56,6 +59,8 @@ if __name__ == "__main__":
         from stable_baselines3.common.env_util import make_vec_env
         from stable_baselines3.common.vec_env import VecNormalize
 
+        if library != "sbx":
+            __import__("torch").set_num_threads(int(library[-1]))
         home = __import__("sbx" if library == "sbx" else "stable_baselines3")
         envs = make_vec_env(env, 8 if algorithm == "PPO" else 1, seed=seed, wrapper_class=FinishLine)
         envs = VecNormalize(envs, norm_reward=algorithm == "PPO")  # in place of PopArt

@@ -1,6 +1,7 @@
 """Speed beside Stable-Baselines3 and SBX, in turn, as medians of 3. Run it on an idle machine."""
 
 import contextlib
+import csv
 import functools
 import json
 import os
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import psutil
 
@@ -92,21 +94,29 @@ def workload(name):
     return in_turn(commands | ({} if name in ("trpo", "ppo-lstm") else {"sbx": [*theirs, "sbx", "0"]}))
 
 
-def whole_process(*command, python=sys.executable, status=0):
-    """Seconds from start to exit, and peak memory in MB."""
+def whole_process(*command, python=sys.executable, status=0, check=lambda folder: None):
+    """Seconds from start to exit, and peak memory in MB. `check` then sees what it left in its folder."""
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
         process = subprocess.Popen([python, *command], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, ending, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
         assert os.waitstatus_to_exitcode(ending) == status, command
-        return time.perf_counter() - began, usage.ru_maxrss / 1024
+        check(Path(folder))
+        return seconds, usage.ru_maxrss / 1024
+
+
+def solved_and_exported(folder):
+    (run,) = folder.glob("runs/*")
+    *_, last = csv.DictReader((run / "progress.csv").read_text().splitlines())
+    assert float(last["eval/mean_return"]) >= 475 and (run / "policy/saved_model.pb").exists()
 
 
 def default_command():
     memory = []
 
     def ours():
-        seconds, peak = whole_process("-m", "tfrl.train", "--algo", "trpo")
+        seconds, peak = whole_process("-m", "tfrl.train", "--algo", "trpo", check=solved_and_exported)
         memory.append(round(peak))
         return seconds
 

@@ -97,7 +97,7 @@ def commands():
     return markdown(
         ["Measure", "Figure", "Target", "Aim"],
         [
-            "`python -m tfrl.train --algo trpo`, start to exit, against sb3-contrib's TRPO for 100k steps (Zen 5)",
+            "`python -m tfrl.train --algo trpo`, start to exit, against sb3-contrib's TRPO for 100k steps",
             f"{command['tfrl']:.1f} s against {command['peer']:.1f} s: **{command['peer'] / command['tfrl']:.2f}×**",
             "1.2×",
             "2×",
@@ -106,8 +106,7 @@ def commands():
         ["`--help`, and a mistyped flag", f"{quick['help']:.2f} s, {quick['mistake']:.2f} s", "1 s", "0.3 s"],
         *workers,
         [
-            "Time per step of recurrent PPO on whole episodes of about 22 steps, with a time limit of 250 "
-            "against 25 (Zen 5)",
+            "Time per step of recurrent PPO on whole episodes of about 22 steps, with a time limit of 250 against 25",
             f"{limits['25'] / limits['250']:.2f}×",
             "2×",
             "",
@@ -117,24 +116,20 @@ def commands():
 
 def races():
     def finish(runs):
-        """The median seconds and steps. A run that spent its budget counts as endless."""
-        seconds = statistics.median(seconds if steps else math.inf for seconds, steps in runs)
-        steps = statistics.median(steps or math.inf for _, steps in runs)
-        return seconds, "not within its budget" if math.isinf(seconds) else f"{seconds:.0f} s, {steps:,.0f} steps"
+        """The median seconds, and the table's cell. A run that spent its budget counts as endless."""
+        seconds = [seconds if steps else math.inf for seconds, steps in runs]
+        each = " / ".join("never" if math.isinf(value) else f"{value:.1f}" for value in seconds)
+        middle, steps = statistics.median(seconds), statistics.median(steps or math.inf for _, steps in runs)
+        return middle, each if math.isinf(middle) else f"**{middle:.1f}** ({each}), {steps:,} steps"
 
-    def cells(seeds, algorithm, env, goal, _):
-        seconds, texts = zip(*(finish([row[side] for row in seeds]) for side in ("tfrl", "sb3", "sbx")), strict=True)
-        return [
-            f"{env} to {goal:,}".replace(" -", " −"),
-            algorithm,
-            len(seeds),
-            *texts,
-            f"**{min(seconds[1:]) / seconds[0]:.2f}×**",
-        ]
+    def cells(task):
+        algorithm, env, goal, _ = TASKS[task]
+        seeds = [results.read("races")[f"{task}/{seed}"] for seed in range(3)]
+        (ours, *theirs), texts = zip(*(finish([row[side] for row in seeds]) for side in seeds[0]), strict=True)
+        ratio = "none" if math.inf in (ours, min(theirs)) else f"**{min(theirs) / ours:.2f}×**"
+        return [f"{env} to {goal:,}".replace(" -", " −"), algorithm, *texts, ratio]
 
-    kept = {task: [row for name, row in results.read("races").items() if name.startswith(task)] for task in TASKS}
-    rows = [cells(seeds, *TASKS[task]) for task, seeds in kept.items() if seeds]
-    return markdown(["Task", "Algorithm", "Seeds", "tfrl", "SB3", "SBX", "Ratio"], *rows)
+    return markdown(["Seconds", "Algorithm", "tfrl", "SB3", "SBX", "Ratio"], *map(cells, TASKS))
 
 
 def figures(name, key="figure"):

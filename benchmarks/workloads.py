@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 
-SECONDS = 2.5
+SECONDS = 5
 ON_POLICY = {
     "trpo": {"env": "HalfCheetah-v5", "envs": 8, "steps": 256, "batch": 128},
     "ppo": {"env": "HalfCheetah-v5", "envs": 8, "steps": 256, "batch": 64},

@@ -1,4 +1,6 @@
 import re
+import runpy
+import sys
 from pathlib import Path
 
 import nbclient
@@ -8,6 +10,18 @@ import pytest
 from tests.support.trainers import ROOT, python
 
 EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    """Runs a script in this process, which has imported TensorFlow already, and returns what it prints."""
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.ipynb")), ids=lambda path: path.stem)
@@ -26,14 +40,14 @@ def test_a_notebook_learns_in_a_real_kernel_with_each_cell_run_twice(path):
 @pytest.mark.parametrize(
     ("name", "shown"), [("popart", "Q at the bottom"), ("hindsight", "success rate"), ("skills", "from the door")]
 )
-def test_an_off_policy_example_runs(name, shown):
-    assert shown in python(EXAMPLES / f"{name}.py", 1100).stdout
+def test_an_off_policy_example_runs(example, name, shown):
+    assert shown in example(name, "1100")
 
 
-def test_the_bandit_examples_use_a_run_of_the_command():
+def test_the_bandit_examples_use_a_run_of_the_command(example):
     trials = "--algo ppo --preset rl2 --env tfrl/BernoulliBandit-v0 --episodes-per-trial 10 --total-steps 2e5"
     python("-m", "tfrl.train", *trials.split(), "--eval-every", "0", "--run-dir", "run")
-    regret = python(EXAMPLES / "bandit_regret.py", "run", "regret.png").stdout
+    regret = example("bandit_regret", "run", "regret.png")
     learned, thompson, _ = map(float, re.findall(r"regret (\S+)", regret))
     assert 2.4 < thompson < 2.7 and learned < 3.0 and Path("regret.png").exists()  # random: 3.33
     assert python(EXAMPLES / "serve_bandit.py", "run/policy").stdout.count("paid") == 10

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfrl.envs.registration import register_tasks
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 
 _NEED_TENSORFLOW = {
     "Trainer": "trainer",

@@ -33,6 +33,14 @@ def collection_paused() -> Iterator[None]:
             gc.enable()
 
 
+@functools.cache
+def is_tested_release() -> bool:
+    """Whether shortcuts that rest on TensorFlow's internals may be taken. Without them tfrl is only slower."""
+    import tensorflow as tf
+
+    return bool(tf.__version__.startswith("2.22."))
+
+
 def has_gpu() -> bool:
     import tensorflow as tf
 

@@ -1,10 +1,20 @@
-"""Between variables and NumPy, at a third of the cost of their own methods. A round of training does this often."""
+"""Making, reading and writing variables, at a fraction of the cost of the usual ways."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+
+
+@contextlib.contextmanager
+def outside_the_trace() -> Iterator[None]:
+    """Make variables during a trace without `tf.function` noticing, since then it would trace a second time."""
+    unnoticed = {"experimental_enable_variable_lifting": False}
+    with tf.init_scope(), tf.variable_creator_scope(lambda create, **options: create(**options | unnoticed)):
+        yield
 
 
 def raw(variable: Any) -> tf.Variable:

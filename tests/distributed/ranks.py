@@ -26,9 +26,10 @@ def full_batch_updates():
     """One iteration with plain SGD, which does not hide a gradient's scale as Adam does."""
     shared = {"num_envs": 4, "batch_size": 0, "optimizer": "sgd", "whole_episodes": True, "rollout_steps": 6}
     trials = {"sequence_model": "gru", "sequence_units": 3, "episodes_per_trial": 2, "positive_advantage": True}
+    graph, xla = (GRAPH, COMPILED) if world().size == 2 else ({}, {})  # compiling takes most of the time
     trainers = {
-        "ppo": small("PPO", learning_rate=0.1, update_epochs=2, **shared | GRAPH),
-        "trpo": small("TRPO", cg_iters=4, **shared | COMPILED),
+        "ppo": small("PPO", learning_rate=0.1, update_epochs=2, **shared | graph),
+        "trpo": small("TRPO", cg_iters=4, **shared | xla),
         "recurrent": small("PPO", learning_rate=0.1, **shared | trials),
     }
     results = {}

@@ -8,6 +8,11 @@ from tfrl.learning.schedule import schedule
 SCRIPT = """
 import glob, json, os, tfrl
 from tests.support.trainers import iterate, small
+tfrl.DDPG
+import tensorflow as tf
+
+def depth_first(folder):
+    return "MEMORY_OPTIMIZED" in open(min(glob.glob(f"{folder}/*.debug_options"))).read()
 
 def trained_depth_first(width):
     trainer, folder = small("DDPG", run_eagerly=False, hidden_sizes=[width] * 2, batch_size=64), f"dump-{width}"
@@ -19,14 +24,17 @@ def trained_depth_first(width):
 
     trainer._compiler._first_call = dumped
     iterate(trainer)
-    return list({"MEMORY_OPTIMIZED" in open(path).read() for path in glob.glob(f"{folder}/*.debug_options")})
+    return depth_first(folder)
 
-print(json.dumps([trained_depth_first(8), trained_depth_first(256), os.environ.get("XLA_FLAGS")]))
+found = [trained_depth_first(256), trained_depth_first(8), os.environ.get("XLA_FLAGS")]
+os.environ["XLA_FLAGS"] = "--xla_dump_to=own"
+tf.function(tf.sin, jit_compile=True)(tf.ones(3))
+print(json.dumps([*found, depth_first("own")]))
 """
 
 
-def test_only_small_networks_are_compiled_depth_first_and_no_flags_stay_in_the_environment():
-    assert json.loads(python("-c", SCRIPT).stdout) == [[True], [False], None]
+def test_only_small_networks_are_compiled_depth_first_and_the_users_own_functions_are_not():
+    assert json.loads(python("-c", SCRIPT).stdout) == [False, True, None, False]
 
 
 def test_a_users_own_flags_are_left_alone(monkeypatch):

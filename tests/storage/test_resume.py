@@ -22,15 +22,16 @@ def logged(run):
         return [untimed(row) for row in csv.DictReader(file)]
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_five_iterations_and_five_more_in_a_new_process_equal_ten(case):
-    trainer = make(case, "whole")
-    trainer.train(callbacks=[StopAt(5)])
-    os.system("cp -r whole stopped")
-    trainer.train()
-    assert "could not be restored" not in python("-m", "tests.support.resume_cases", "stopped").stderr
-    np.testing.assert_array_equal(everything(tfrl.load("stopped")), everything(trainer))
-    assert logged("stopped") == logged("whole") and len(logged("whole")) == 10
+def test_five_iterations_and_five_more_in_a_new_process_equal_ten():
+    trainers = {case: make(case, f"{case}-whole") for case in CASES}
+    for case, trainer in trainers.items():
+        trainer.train(callbacks=[StopAt(5)])
+        os.system(f"cp -r {case}-whole {case}")
+        trainer.train()
+    assert "could not be restored" not in python("-m", "tests.support.resume_cases", *CASES).stderr
+    for case, trainer in trainers.items():
+        np.testing.assert_array_equal(everything(tfrl.load(case)), everything(trainer), case)
+        assert logged(case) == logged(f"{case}-whole") and len(logged(case)) == 10, case
 
 
 def test_rows_past_the_checkpoint_are_not_repeated():

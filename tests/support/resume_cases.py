@@ -42,4 +42,5 @@ def make(case, run_dir):
 
 
 if __name__ == "__main__":
-    tfrl.load(sys.argv[1]).train()
+    for run in sys.argv[1:]:
+        tfrl.load(run).train()

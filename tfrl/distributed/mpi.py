@@ -121,13 +121,14 @@ class MpiCommunicator(Communicator):
         import tensorflow as tf
 
         from tfrl.distributed import xla_callback
+        from tfrl.variables import outside_the_trace
 
         tensor = tf.convert_to_tensor(values)
         if tf.executing_eagerly():
             return tf.constant(reduce(tensor))
         # A graph orders a loop against other operations only by the variables that they share. Without
         # this one, ranks could enter two independent collectives in different orders.
-        with tf.init_scope():
+        with outside_the_trace():
             self._turn = tf.Variable(0, trainable=False) if self._turn is None else self._turn
         if xla_callback.takes(tensor):
             xla_callback.end_on_failure(self._report_exception)

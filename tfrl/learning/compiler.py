@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import tensorflow as tf
 
-from tfrl.backend import collection_paused
+from tfrl.backend import collection_paused, is_tested_release
 from tfrl.config.errors import UsageError
 from tfrl.distributed.communicator import Communicator
 from tfrl.experience.batches import Random
@@ -52,8 +52,8 @@ class Compiler:
             return run(*tensors)
         if (function := self.functions.get(key)) is not None:
             # The key vouches for the arguments, so a call's own checks, which cost twice the launch, are left out.
-            return function._call_flat(tensors, function.captured_inputs)
-        with collection_paused(), schedule(self._depth_first):
+            return function._call_flat(tensors, function.captured_inputs) if is_tested_release() else function(*tensors)
+        with collection_paused(), schedule(self._depth_first and self.xla):
             self.functions[key], result = self._first_call(run, tensors)
         leaves = arguments = None  # the trace keeps `run`, which must not keep the first batch
         return result

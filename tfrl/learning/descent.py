@@ -13,7 +13,7 @@ from tfrl.distributed.communicator import Communicator
 from tfrl.learning.compiler import Compiler, explained
 from tfrl.learning.recorder import Recorder
 from tfrl.storage.state import State
-from tfrl.variables import raw
+from tfrl.variables import outside_the_trace, raw
 
 LossFunction = Callable[[], Any]
 
@@ -40,7 +40,7 @@ class Descent:
         name = f"{prefix.rstrip('_')}_loss".lstrip("_")
         if not optimizer.built:
             self._state.check_owned(variables, name)
-            with tf.init_scope():
+            with outside_the_trace():
                 optimizer.build(variables)
         self._state.check_trains(optimizer, variables, name)
         self._stepped.add(id(optimizer))

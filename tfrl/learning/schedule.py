@@ -6,23 +6,28 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-#: XLA ends the process at a flag that it does not know, so flags go only to the release that is tested.
-TESTED = tf.__version__.startswith("2.22.")
+from tfrl.backend import is_tested_release
 
 
 @contextlib.contextmanager
 def schedule(depth_first: bool) -> Iterator[None]:
     """Order what is compiled within depth first, or as XLA does by itself: breadth first, to fill the cores.
 
-    Only `XLA_FLAGS` can say so, and only for as long as this lasts, since JAX and child processes read it too.
-    A user's own `XLA_FLAGS` is left alone.
+    Only `XLA_FLAGS` can say so. XLA ends the process at a flag that it does not know, and JAX and child processes
+    read the variable too, so it is set briefly. This has no effect if the user has set it, or has used XLA before.
     """
-    if not TESTED or "XLA_FLAGS" in os.environ:
+    if "XLA_FLAGS" in os.environ or not is_tested_release():
         yield
         return
-    kind = "MEMORY_OPTIMIZED" if depth_first else "DEFAULT"
-    os.environ["XLA_FLAGS"] = f"--xla_flags_reset=true --xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_{kind}"
     try:
+        _ask_for("MEMORY_OPTIMIZED" if depth_first else "DEFAULT")
         yield
+        if depth_first:  # XLA keeps the flags that it read last, and the user's own functions would get them
+            _ask_for("DEFAULT")
+            tf.function(lambda x: x + 1, jit_compile=True, autograph=False)(tf.zeros([]))
     finally:
         del os.environ["XLA_FLAGS"]
+
+
+def _ask_for(scheduler: str) -> None:
+    os.environ["XLA_FLAGS"] = f"--xla_flags_reset=true --xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_{scheduler}"

@@ -9,6 +9,7 @@ from tensorflow.compiler.tf2xla.python import xla
 from tfrl.backend import has_gpu
 
 
+@keras.saving.register_keras_serializable("tfrl")
 class Dense(keras.layers.Dense):
     """XLA's fast library takes no product with a transposed left side, so the kernel's gradient transposes first."""
 

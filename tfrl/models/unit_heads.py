@@ -180,9 +180,10 @@ class SkillHead(BoxHead):
         return tf.concat([chosen, parameters * tf.matmul(chosen, self.owners)], -1)
 
 
-def _temperatures(config: Any) -> tuple[Any, ...]:
+def _temperatures(config: Any) -> tuple[float, float | None]:
     """The first and the final one. An algorithm without these settings gets their defaults."""
-    return tuple(getattr(config, name, default) for name, default in _TEMPERATURES.items())
+    first, last = (getattr(config, name, default) for name, default in _TEMPERATURES.items())
+    return first, last
 
 
 def deterministic_head(layout: Layout, config: Any) -> BoxHead:

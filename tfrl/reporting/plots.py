@@ -79,7 +79,7 @@ def plot_runs(
 
 
 class LiveCurve(Callback):
-    """Draws the learning curve in a notebook's cell as training goes."""
+    """Draws the learning curve in a notebook's cell as training goes, for at most a tenth of the time."""
 
     def __init__(self, y: str = "episode/mean_return", seconds: float = 1.0) -> None:
         self._y, self._seconds = y, seconds
@@ -87,16 +87,17 @@ class LiveCurve(Callback):
     def on_train_begin(self, trainer: Any) -> None:
         from IPython.display import display
 
-        self._handle, self._drawn = display(self._figure(trainer), display_id=True), -math.inf
+        self._handle, self._due = display(self._figure(trainer), display_id=True), -math.inf
 
     def on_iteration_end(self, trainer: Any, metrics: Row) -> None:
-        if time.monotonic() - self._drawn > self._seconds:
+        if time.monotonic() > self._due:
             self.on_train_end(trainer)
 
     def on_train_end(self, trainer: Any) -> None:
+        began = time.monotonic()
         if self._handle is not None:  # outside a notebook there is nothing to update
             self._handle.update(self._figure(trainer))
-        self._drawn = time.monotonic()
+        self._due = began + max(self._seconds, 10 * (time.monotonic() - began))
 
     def _figure(self, trainer: Any) -> Figure:
         with matplotlib.rc_context(_STYLE):
