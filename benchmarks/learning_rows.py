@@ -41,8 +41,9 @@ for algo in ("cdq", "td3"):
 
 SMALL = {"hidden_sizes": [64, 64], "batch_size": 128}
 ROWS["mountaincar-ddpg"] = Row(
-    "ddpg", "MountainCarContinuous-v0", 100_000, 90, SMALL | {"action_noise": "ou", "action_noise_scale": 1.0}
-)
+    "ddpg", "MountainCarContinuous-v0", 100_000, 90,
+    SMALL | {"action_noise": "ou", "action_noise_scale": 1.0, "lr_schedule": "linear"},
+)  # fmt: skip
 
 for algo, targets in (("trpo", (1800, 2500, 3000)), ("ppo", (2000, 2300, 2800))):
     for task, target in zip(("HalfCheetah", "Hopper", "Walker2d"), targets, strict=True):
