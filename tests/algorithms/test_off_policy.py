@@ -1,3 +1,5 @@
+import operator
+
 import keras
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import tfrl
 from tests.support import reference
 from tests.support.envs import NESTED_OBSERVATIONS, SKILLS, Constant, Counter, Line, Noise, draw
 from tests.support.trainers import everything, flat, iterate, small
+from tfrl.experience.batches import map_steps
 
 PLAIN = {
     "activation": "tanh",
@@ -194,6 +197,17 @@ def test_the_policy_and_targets_wait_for_their_delay_across_rounds():
             ]
         )
     assert moved == [[False] * 2, [False] * 2, [True] * 2, [False] * 2]
+
+
+def test_whole_delays_in_one_call_equal_calls_that_cut_across_them():
+    whole, cut = (small("TD3", policy_delay=3, gradient_steps=6) for _ in range(2))
+    whole.replay.add(whole.collect())
+    (samples,), seeds = whole._replaying.round(whole.rng), np.arange(6)
+    whole._learn(samples, seeds)
+    for piece in np.split(seeds, 3):
+        cut._learn(map_steps(operator.itemgetter(piece), samples), piece)
+    assert (whole.critic_optimizer.iterations, whole.policy_optimizer.iterations) == (6, 2)
+    np.testing.assert_array_equal(everything(whole), everything(cut))
 
 
 def test_targets_can_move_once_a_round():

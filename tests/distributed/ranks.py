@@ -12,6 +12,7 @@ from tests.support.envs import SKILLS, Counter, Line, Noise
 from tests.support.trainers import StopAt, everything, flat, iterate, small
 from tfrl.distributed import world
 
+CORES = os.sched_getaffinity(0)
 RANK = world().rank
 COMPILED = {"run_eagerly": False}
 #: Plain graphs compile in half the time, and make the same calls to MPI.
@@ -82,8 +83,9 @@ def small_cases():
     from tfrl.distributed import MpiAdam, broadcast_variables
     from tfrl.models.preprocessor import Normalizer
 
-    cores = len(os.sched_getaffinity(0))
-    assert tf.config.threading.get_intra_op_parallelism_threads() == max(1, cores // 2)
+    assert tf.config.threading.get_intra_op_parallelism_threads() == max(1, len(CORES) // 2)
+    first, second = world().gather_all(os.sched_getaffinity(0))
+    assert first | second == CORES and (len(CORES) == 1 or not first & second)
 
     samples, normalizer = np.float32([4] if RANK else [0, 0, 0]), Normalizer(1, 10.0)
     normalizer.update(samples[:, None], world())

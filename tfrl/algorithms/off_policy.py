@@ -112,26 +112,35 @@ class OffPolicyTrainer(ActorCritic):
     @compiled
     def _learn(self, samples: Transitions, seeds: tf.Tensor) -> None:
         """One update for each minibatch of `samples`, which are `[update, batch, ...]`."""
-        config = self.config
+        config, count, delay = self.config, seeds.shape[0], self.config.policy_delay
 
-        def update(index: tf.Tensor) -> None:
+        def critic_step(index: tf.Tensor) -> Transitions:
             batch = map_steps(lambda values: values[index], samples)._replace(random=Random(seeds[index]))
             batch = self._with_targets(self._processed(batch))
             self.minimize(lambda: self.critic_loss(batch), self.critic_variables, self.critic_optimizer)
             self._updates.assign_add(1)
+            return batch
 
-            def follow() -> None:
-                if self.policy_variables:
-                    self.minimize(lambda: self.policy_loss(batch), self.policy_variables, self.policy_optimizer)
-                if config.target_update == "step":
-                    self._compiler.kernel(lambda: self._targets.move(config.tau))
+        def policy_step(batch: Transitions) -> None:
+            if self.policy_variables:
+                self.minimize(lambda: self.policy_loss(batch), self.policy_variables, self.policy_optimizer)
+            if config.target_update == "step":
+                self._compiler.kernel(lambda: self._targets.move(config.tau))
 
-            if config.policy_delay == 1:
-                follow()
-            else:
-                repeat(tf.cast(self._updates % config.policy_delay == 0, tf.int32), lambda _: follow())
+        def whole_delay(number: tf.Tensor) -> None:
+            """With no branch between them, XLA can work on the policy and the critics at once."""
+            if delay > 1:
+                repeat(delay - 1, lambda offset: critic_step(number * delay + offset))
+            policy_step(critic_step(number * delay + delay - 1))
 
-        repeat(seeds.shape[0], update)
+        def one_update(index: tf.Tensor) -> None:
+            batch = critic_step(index)
+            repeat(tf.cast(self._updates % delay == 0, tf.int32), lambda _: policy_step(batch))
+
+        if count % delay:
+            repeat(count, one_update)
+        else:
+            repeat(count // delay, whole_delay)
 
     def _with_targets(self, batch: Transitions) -> Transitions:
         config, learners = self.config, self._learners

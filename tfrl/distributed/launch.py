@@ -31,6 +31,17 @@ def usable_cores() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
+def take_share_of_cores(usable: list[set[int]], rank: int) -> int:
+    """How many cores fall to a `rank`, given those that each rank on its machine may use.
+
+    Ranks that all may use the same ones each keep to a part, or one would wake on the core of another and wait there.
+    """
+    cores, ranks = sorted(usable[rank]), len(usable)
+    if len(cores) >= ranks and usable.count(usable[rank]) == ranks and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cores[len(cores) * rank // ranks : len(cores) * (rank + 1) // ranks])
+    return max(1, len(cores) // sum(bool(usable[rank] & theirs) for theirs in usable))
+
+
 def relaunch(workers: int, arguments: list[str]) -> NoReturn:
     """Replace this process by `workers` ranks of Python with these arguments."""
     probe = "import mpi4py; mpi4py.rc.initialize = False; import mpi4py.MPI"

@@ -15,7 +15,7 @@ import numpy as np
 
 from tfrl.config.errors import UsageError
 from tfrl.distributed.communicator import Communicator
-from tfrl.distributed.launch import NO_MPI, launched_size, usable_cores
+from tfrl.distributed.launch import NO_MPI, launched_size, take_share_of_cores, usable_cores
 
 #: How long other ranks leave for rank 0 to report a mistake that they probably share.
 REPORT_DELAY = 5.0
@@ -51,9 +51,7 @@ class MpiCommunicator(Communicator):
         self.rank, self.size = self._world.rank, self._world.size
         machine = self._world.Split_type(MPI.COMM_TYPE_SHARED)
         self.local_rank, self.local_size = machine.rank, machine.size  # type: ignore[attr-defined]
-        cores = usable_cores()
-        rivals = sum(bool(cores & theirs) for theirs in machine.allgather(cores))
-        self.threads = max(1, len(cores) // rivals)
+        self.threads = take_share_of_cores(machine.allgather(usable_cores()), self.local_rank)
         sys.excepthook = self._report_exception
         atexit.register(self._leave)
 
