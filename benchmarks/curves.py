@@ -20,7 +20,7 @@ PANELS = {
     "Bandit trials: 5 arms, 10 pulls": ["bandit10-gru", "bandit10-snail"],
     "Bandit trials: 5 arms, 100 pulls": ["bandit100-gru", "bandit100-gru-long"],
     "Tabular MDP trials": ["mdp-gru", "mdp-gru-long"],
-    "ViZDoom Basic trials, from pixels": ["vizdoom-ppo"],
+    "ViZDoom trials, from pixels": ["vizdoom-ppo"],
 }
 
 if __name__ == "__main__":

@@ -120,11 +120,11 @@ def races():
         seconds = [seconds if steps else math.inf for seconds, steps in runs]
         each = " / ".join("never" if math.isinf(value) else f"{value:.1f}" for value in seconds)
         middle, steps = statistics.median(seconds), statistics.median(steps or math.inf for _, steps in runs)
-        return middle, each if math.isinf(middle) else f"**{middle:.1f}** ({each}), {steps:,} steps"
+        return middle, each if math.isinf(middle) else f"**{middle:.1f}** ({each}), {steps:,.0f} steps"
 
     def cells(task):
         algorithm, env, goal, _ = TASKS[task]
-        seeds = [results.read("races")[f"{task}/{seed}"] for seed in range(3)]
+        seeds = [row for name, row in results.read("races").items() if name.startswith(task)]
         (ours, *theirs), texts = zip(*(finish([row[side] for row in seeds]) for side in seeds[0]), strict=True)
         ratio = "none" if math.inf in (ours, min(theirs)) else f"**{min(theirs) / ours:.2f}×**"
         return [f"{env} to {goal:,}".replace(" -", " −"), algorithm, *texts, ratio]
