@@ -256,7 +256,7 @@ class OffPolicyTrainer(ActorCritic):
     def _runs_depth_first(self) -> bool:
         """Several networks are ready at once, and small ones are quicker one after another."""
         largest = max(math.prod(variable.shape) for variable in self.policy_variables + self.critic_variables)
-        return largest * self.config.batch_size < SMALL_PRODUCT
+        return largest * self.config.batch_size // self._learners.size < SMALL_PRODUCT
 
     def _prepare_training(self) -> None:
         self._replaying = Replaying(self.config, self._agent, self._pool.first, self.communicator, self._learners)

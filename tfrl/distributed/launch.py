@@ -1,5 +1,6 @@
 """Starting ranks, and recognising that a launcher started this one."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -38,7 +39,8 @@ def take_share_of_cores(usable: list[set[int]], rank: int) -> int:
     """
     cores, ranks = sorted(usable[rank]), len(usable)
     if len(cores) >= ranks and usable.count(usable[rank]) == ranks and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, cores[len(cores) * rank // ranks : len(cores) * (rank + 1) // ranks])
+        with contextlib.suppress(OSError):  # a sandbox may forbid it, and it is only for speed
+            os.sched_setaffinity(0, cores[len(cores) * rank // ranks : len(cores) * (rank + 1) // ranks])
     return max(1, len(cores) // sum(bool(usable[rank] & theirs) for theirs in usable))
 
 

@@ -19,14 +19,18 @@ def schedule(depth_first: bool) -> Iterator[None]:
     if "XLA_FLAGS" in os.environ or not is_tested_release():
         yield
         return
-    try:
+    with contextlib.ExitStack() as afterwards:
+        afterwards.callback(os.environ.pop, "XLA_FLAGS", None)
+        if depth_first:
+            afterwards.callback(_return_to_default)
         _ask_for("MEMORY_OPTIMIZED" if depth_first else "DEFAULT")
         yield
-        if depth_first:  # XLA keeps the flags that it read last, and the user's own functions would get them
-            _ask_for("DEFAULT")
-            tf.function(lambda x: x + 1, jit_compile=True, autograph=False)(tf.zeros([]))
-    finally:
-        del os.environ["XLA_FLAGS"]
+
+
+def _return_to_default() -> None:
+    """XLA keeps the flags that it read last, and the user's own functions would get them."""
+    _ask_for("DEFAULT")
+    tf.function(lambda x: x + 1, jit_compile=True, autograph=False)(tf.zeros([]))
 
 
 def _ask_for(scheduler: str) -> None:
