@@ -255,7 +255,7 @@ class OffPolicyTrainer(ActorCritic):
 
     def _runs_depth_first(self) -> bool:
         """Several networks are ready at once, and small ones are quicker one after another."""
-        largest = max(math.prod(variable.shape) for variable in self.policy_variables + self.critic_variables)
+        largest = max((math.prod(each.shape) for each in self.policy_variables + self.critic_variables), default=0)
         return largest * self.config.batch_size // self._learners.size < SMALL_PRODUCT
 
     def _prepare_training(self) -> None:
