@@ -74,7 +74,7 @@ def test_an_own_algorithm_runs_through_the_commands(algo, flags, column):
         "--no-jit-compile",
     )
     assert column in Path("run/progress.csv").read_text()
-    assert "Exported" in python("-m", "tfrl.export", "run", "--out", "policy").stdout
+    assert "Exported" in python("-m", "tfrl.export", "run", "--out", "policy", "--trust").stdout
 
 
 def test_the_pixel_model_trains_on_real_vizdoom():

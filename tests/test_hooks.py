@@ -170,3 +170,53 @@ def test_an_operation_that_xla_lacks_is_named():
 
     with pytest.raises(tfrl.UsageError, match="jit_compile=False"):
         iterate(small(Mine, run_eagerly=False))
+
+
+@pytest.mark.parametrize("name", ["steps", "weight"])
+def test_a_number_that_a_compiled_hook_read_must_not_change(name):
+    def process_batch(self, batch):
+        return batch._replace(rewards=batch.rewards * getattr(self, name))
+
+    trainer, _ = compiled_iteration(tfrl.VPG, process_batch=process_batch, weight=1.0)
+    trainer.weight = 0.5
+    with pytest.raises(tfrl.UsageError, match=f"reads self.{name}, which has changed.*tf.Variable"):
+        iterate(trainer)
+
+
+def test_a_loop_over_a_tensor_in_a_hook_is_shown_with_its_line_and_error():
+    def process_batch(self, batch):
+        for _ in tf.range(4):
+            pass
+
+    with pytest.raises(tfrl.UsageError, match=r"`for _ in tf.range.4.:` .*test_hooks.py, line \d+.*Iterating over"):
+        compiled_iteration(tfrl.DDPG, process_batch=process_batch)
+
+
+def test_a_loss_may_have_as_many_columns_as_the_batch_has_rows():
+    def critic_loss(self, batch):
+        atoms = self.critic(batch.observations, batch.actions)[:, None] * tf.linspace(0.0, 0.0, 8)
+        return batch.mean(atoms + tf.ones_like(batch.targets)[:, None] * np.arange(8, dtype="f")), {}
+
+    assert compiled_iteration(tfrl.DDPG, critic_loss=critic_loss)[1]["train/critic_loss"] == [3.5]
+
+
+def test_sacs_temperature_is_learned_under_another_policy_loss():
+    class Mine(tfrl.SAC):
+        def policy_loss(self, batch):
+            return batch.mean(self.policy(batch.observations) ** 2), {}
+
+    trainer = small(Mine, optimizer="sgd", learning_rate=0.1, target_entropy=5.0)
+    history = iterate(trainer)
+    expected = np.log(0.2) - 0.1 * (history["train/entropy"][0] - 5)
+    assert trainer.log_temperature.numpy() == pytest.approx(expected) and history["train/policy_loss"][0] > 0
+
+
+def test_extremes_are_logged_from_compiled_code_and_from_python():
+    def process_batch(self, batch):
+        for value in (3.0, 1.0, 2.0):
+            self.record({"min_x": value, "max_x": value, "x": value})
+        return batch
+
+    for eager in (False, True):
+        history = iterate(small(type("Mine", (tfrl.VPG,), {"process_batch": process_batch}), run_eagerly=eager))
+        assert [history[f"train/{name}"] for name in ("min_x", "x", "max_x")] == [[1], [2], [3]]

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfrl.envs.registration import register_tasks
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 
 _NEED_TENSORFLOW = {
     "Trainer": "trainer",
@@ -23,7 +23,6 @@ _NEED_TENSORFLOW = {
     "TD3": "algorithms.td3",
     "SAC": "algorithms.sac",
     "DQN": "algorithms.dqn",
-    "load": "loading",
     "compiled": "learning.compiler",
     "Rollout": "experience.batches",
     "Transitions": "experience.batches",
@@ -33,6 +32,7 @@ _NEED_TENSORFLOW = {
     "ReplayBuffer": "experience.replay",
 }
 _HOMES = _NEED_TENSORFLOW | {
+    "load": "loading",
     "setting": "config.fields",
     "UsageError": "config.errors",
     "NumericalError": "config.errors",

@@ -5,12 +5,11 @@ import dataclasses
 import json
 import sys
 
-import tfrl
 from tfrl.cli.flags import normalized
-from tfrl.cli.running import Parser, run_command, start_tensorflow
+from tfrl.cli.running import Parser, open_for_inference, run_command
 from tfrl.config.errors import UsageError
 from tfrl.config.fields import Setting
-from tfrl.storage.run_folder import RunFolder
+from tfrl.config.limits import MAX_REPEATS
 
 
 def main(arguments: list[str]) -> None:
@@ -18,25 +17,25 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="A run folder or a snapshot.")
     parser.add_argument("--episodes", metavar="N", help="How many episodes or trials. Unset: the run's eval_episodes.")
     parser.add_argument("--seed", metavar="S", help="Picks the episodes. Unset: the run's seed.")
-    parser.add_argument("--stochastic", action="store_true", help="Sample actions from the policy.")
+    parser.add_argument("--stochastic", action="store_true", help="Sample actions, or add the exploration noise.")
     parser.add_argument("--best", action="store_true", help="Use the policy that evaluated best in training.")
     parser.add_argument("--json", action="store_true", help="Print the results as one JSON object.")
     parser.add_argument(
         "--video", metavar="FILE", help="Record the episodes as .mp4, .webm or .gif. Unset --episodes: one."
     )
+    parser.add_trust()
     options = parser.parse_all(normalized(arguments))
-    episodes = Setting("episodes", int, True, None, low=1).read(options.episodes)
+    episodes = Setting("episodes", int, True, None, low=1, high=MAX_REPEATS).read(options.episodes)
     seed = Setting("seed", int, True, None, low=0).read(options.seed)
-    RunFolder(options.run).read_config()
 
-    with contextlib.redirect_stdout(sys.stderr):  # environments print too, and stdout is for the result
-        start_tensorflow()
-        with tfrl.load(options.run, inference_only=True, best=options.best) as trainer:
-            if options.stochastic and not trainer.policy.head.randomness:
-                raise UsageError(
-                    f"--stochastic would be ignored: the policy of {trainer.title} is deterministic. Remove it."
-                )
-            result = trainer.evaluate(episodes, not options.stochastic, seed, options.video)
+    # Environments print too, and stdout is for the result.
+    with (
+        contextlib.redirect_stdout(sys.stderr),
+        open_for_inference(options.run, options.trust, options.best) as trainer,
+    ):
+        if options.stochastic and not trainer.is_stochastic:
+            raise UsageError(f"--stochastic would be ignored: {trainer.title} acts without noise. Remove it.")
+        result = trainer.evaluate(episodes, not options.stochastic, seed, options.video)
     print(json.dumps(dataclasses.asdict(result)) if options.json else result)
 
 

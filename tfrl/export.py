@@ -1,10 +1,9 @@
 """Export the policy of a run, which may still be training. The export is checked against the policy."""
 
-import tfrl
 from tfrl.cli.flags import normalized
-from tfrl.cli.running import Parser, run_command, start_tensorflow
+from tfrl.cli.running import Parser, open_for_inference, run_command
 from tfrl.config.fields import Setting
-from tfrl.storage.run_folder import RunFolder
+from tfrl.config.limits import MAX_VERSION
 
 
 def main(arguments: list[str]) -> None:
@@ -14,12 +13,11 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--best", action="store_true", help="Use the policy that evaluated best in training.")
     parser.add_argument("--model-version", metavar="N", help="Write into DIR/N, as TensorFlow Serving expects.")
     parser.add_argument("--format", type=str.lower, choices=("savedmodel", "litert"), default="savedmodel")
+    parser.add_trust()
     options = parser.parse_all(normalized(arguments))
-    version = Setting("model_version", int, True, None, low=0).read(options.model_version)
-    RunFolder(options.run).read_config()
+    version = Setting("model_version", int, True, None, low=0, high=MAX_VERSION).read(options.model_version)
 
-    start_tensorflow()
-    with tfrl.load(options.run, inference_only=True, best=options.best) as trainer:
+    with open_for_inference(options.run, options.trust, options.best) as trainer:
         folder = trainer.export(options.out, options.format, version)
     print(f"Exported the policy at step {trainer.steps:,} to {folder}")
 

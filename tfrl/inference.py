@@ -11,6 +11,7 @@ from tfrl.envs.masks import MaskReader
 from tfrl.envs.spaces import Layout, Part
 from tfrl.envs.trials import TRIAL_KEYS, is_trial_space
 from tfrl.experience.agent import Agent, Tensors
+from tfrl.experience.behaviours import NoiseSource
 
 Arrays = dict[str, np.ndarray]
 
@@ -50,7 +51,7 @@ class Inference:
         return {key: value.numpy() for key, value in outputs.items()}
 
     def predict(
-        self, observation: Any, state: Any, rng: np.random.Generator | None, mask: Any, previous: dict[str, Any]
+        self, observation: Any, state: Any, noise: NoiseSource | None, mask: Any, previous: dict[str, Any]
     ) -> tuple[Any, Any]:
         agent = self.agent
         inputs, batch = self.read(observation, state, previous)
@@ -63,9 +64,10 @@ class Inference:
         if agent.masked:
             reader = MaskReader(agent.actions)
             inputs["action_mask"] = reader.checked(reader.flat(mask, batch)).reshape(rows, -1)
-        inputs["noise"] = (
-            np.zeros((rows, agent.head.noise_size), np.float32) if rng is None else agent.head.draw(rng, rows)
-        )
+        if noise is None:
+            inputs["noise"] = np.zeros((rows, agent.head.noise_size), np.float32)
+        else:
+            inputs["noise"] = noise([inputs[part.name] for part in agent.observations.parts])
         outputs = self.run("act", inputs)
         parts = [outputs[part.name].astype(part.space.dtype) for part in agent.actions.parts]
         state = outputs.get("next_state")
@@ -94,12 +96,17 @@ class Inference:
         present = [part for part in layout.parts if not trial or part.path[0] in observation]
         inputs, batch = read_parts(present, observation)
         rows = batch[0] if batch else 1
-        inputs = {part.name: np.zeros((rows, *part.shape), part.dtype) for part in layout.parts} | inputs
+        inputs = {
+            part.name: np.asarray(inputs.get(part.name, np.zeros((rows, *part.shape))), dtype)
+            for part, dtype in zip(layout.parts, self.agent.input_dtypes, strict=False)
+        }
 
         size = self.agent.state_size
         if state is not None and not size:
             raise UsageError("This policy has no memory, so its state must be None.")
         inputs["state"] = np.zeros((rows, size), np.float32) if state is None else np.atleast_2d(np.float32(state))
+        if not np.isfinite(inputs["state"]).all():
+            raise UsageError("The state holds NaN or infinity.")
         if inputs["state"].shape != (rows, size):
             raise UsageError(
                 f"The state has shape {np.shape(state)}, and this policy needs {(*batch, size)}. "
@@ -111,11 +118,9 @@ class Inference:
         inputs, its_batch = read_parts(self.agent.actions.parts, self._as_tuple(action) if self._one_of else action)
         if its_batch != batch:
             raise UsageError(f"The observations have the batch shape {batch}, and the actions {its_batch}.")
-        return inputs
+        return {part.name: inputs[part.name].astype(part.dtype) for part in self.agent.actions.parts}
 
     def _act(self, inputs: Tensors, noise: tf.Tensor) -> Tensors:
-        if self.agent.masked:
-            MaskReader(self.agent.actions).check_in_graph(inputs["action_mask"])
         action, _, state = self.agent.act(inputs, noise)
         outputs = {
             part.name: tf.cast(values, tf.float32 if part.space.dtype == np.float64 else part.space.dtype)
@@ -139,7 +144,7 @@ class Inference:
 
 
 def read_parts(parts: list[Part], value: Any) -> tuple[Arrays, tuple[int, ...]]:
-    """The arrays of one nested value, a nested batch, or a list of nested values."""
+    """The float64 arrays of one nested value, a nested batch, or a list of nested values."""
     listed = bool(parts[0].path) and isinstance(value, list) and bool(value) and isinstance(value[0], dict | tuple)
     arrays, batches = {}, set()
     for part in parts:
@@ -157,9 +162,9 @@ def read_parts(parts: list[Part], value: Any) -> tuple[Arrays, tuple[int, ...]]:
             )
         if not part.is_float and not part.holds(array):
             raise UsageError(f"{part.name} has a value that is not a whole number within {part.space}.")
-        if part.is_float and not np.isfinite(array).all():
+        if part.is_float and not (np.abs(array) <= np.finfo(np.float32).max).all():
             raise UsageError(f"{part.name} holds NaN or infinity.")
-        arrays[part.name] = array.astype(part.dtype).reshape(-1, *part.shape)
+        arrays[part.name] = array.reshape(-1, *part.shape)
         batches.add(batch)
     if len(batches) > 1:
         raise UsageError(f"The inputs have different batch sizes: {sorted(batches)}.")

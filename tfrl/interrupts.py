@@ -1,18 +1,35 @@
-"""Ctrl-C and SIGTERM, put off until the trainer is whole."""
+"""Ctrl-C, SIGTERM and SIGHUP, put off until the trainer is whole, and what ends a run whose environment hangs."""
 
+import atexit
 import contextlib
+import os
 import signal
+import socket
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from types import FrameType
 
-#: Seconds that a rollout or an evaluation gets to finish before it is given up.
+from tfrl.config.errors import Abandoned
+from tfrl.messages import notice
+
+#: Seconds after a signal until a rollout or an evaluation is given up at its next step.
 GRACE = 1.0
+#: Seconds until it is broken off within a step. After as many more, the run is saved from another thread.
+HANG = 3.0
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+#: What undoes each change that is in force to this process's handling of signals.
+_undo: list[Callable[[], object]] = []
 
 
-class Abandoned(Exception):
-    """A rollout or an evaluation was given up, and has changed nothing."""
+def _restore_handlers() -> None:
+    while _undo:
+        _undo.pop()()
+
+
+if hasattr(os, "register_at_fork"):  # a simulator that an environment forks must end at SIGTERM as usual
+    os.register_at_fork(after_in_child=_restore_handlers)
 
 
 class Interrupts:
@@ -21,18 +38,45 @@ class Interrupts:
     def __init__(self) -> None:
         self.signal = 0
         self._since = 0.0
+        #: Whether environments are being stepped, by work that changes nothing until it is finished.
+        self._breakable = False
+        self._hung = False
+        self._leaving_breakable = threading.Lock()
 
     @contextlib.contextmanager
-    def deferred(self) -> Iterator[None]:
-        self.signal = 0
-        in_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-        previous = {number: signal.signal(number, self._note) for number in numbers}
+    def deferred(self, save: Callable[[], None]) -> Iterator[None]:
+        """Note signals and go on. `save` is called from another thread if the main one never leaves a step."""
+        self.signal, self._hung = 0, False
+        if threading.current_thread() is not threading.main_thread() or _undo:
+            yield
+            return
+        # Python runs no handler while native code blocks, but it does write the signal's number to this socket.
+        reader, writer = socket.socketpair()
+        writer.setblocking(False)
+        finished = threading.Event()
+        watchdog = threading.Thread(target=self._watch, args=(reader, finished, save), daemon=True)
+        try:
+            previous_socket = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+            _undo.append(lambda: signal.set_wakeup_fd(previous_socket))
+            for number in STOP_SIGNALS:
+                self._handle(number)
+            watchdog.start()
+            yield
+        finally:
+            _restore_handlers()
+            finished.set()
+            writer.shutdown(socket.SHUT_WR)
+            writer.close()
+
+    @contextlib.contextmanager
+    def breakable(self) -> Iterator[None]:
+        """Work that may be given up at any point."""
+        self._breakable = True
         try:
             yield
         finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler or signal.SIG_DFL)
+            with self._leaving_breakable:
+                self._breakable = False
 
     def check(self) -> None:
         """Give up the work in hand if a signal has waited long enough for it."""
@@ -41,11 +85,49 @@ class Interrupts:
 
     def raise_pending(self) -> None:
         number, self.signal = self.signal, 0
+        if number == signal.SIGINT:
+            raise KeyboardInterrupt
         if number:
-            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+            if self._hung:  # closing the environment may hang too
+                atexit.register(signal.alarm, int(HANG))
+            raise SystemExit(128 + number)
 
-    def _note(self, number: int, _: Any) -> None:
+    def _handle(self, number: int) -> None:
+        previous = signal.getsignal(number)
+        if number == getattr(signal, "SIGHUP", None) and previous == signal.SIG_IGN:  # as under nohup
+            return
+        signal.signal(number, self._note)
+        _undo.append(lambda: signal.signal(number, previous or signal.SIG_DFL))
+
+    def _note(self, number: int, _: FrameType | None) -> None:
+        if self._hung and self._breakable:
+            raise Abandoned
         if not self.signal:
             self.signal, self._since = number, time.monotonic()
         elif number == signal.SIGINT and time.monotonic() - self._since > 2 * GRACE:
             raise KeyboardInterrupt
+
+    def _watch(self, reader: socket.socket, finished: threading.Event, save: Callable[[], None]) -> None:
+        with reader:
+            number = 0
+            while number not in STOP_SIGNALS or not _undo or signal.getsignal(number) != self._note:
+                if not (received := reader.recv(1)):
+                    return
+                number = received[0]
+        if finished.wait(HANG):
+            return
+        while not self._breakable:  # an update or a save is in progress, and will end by itself
+            if finished.wait(0.1):
+                return
+        self.signal = self.signal or number
+        self._hung = True
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
+        if finished.wait(HANG) or number == signal.SIGINT:  # Ctrl-C must not end a notebook's kernel
+            return
+        with self._leaving_breakable:
+            if self._breakable:
+                try:
+                    save()
+                    notice("An environment does not answer, so the run was stopped at its last finished iteration.")
+                finally:
+                    os._exit(128 + number)

@@ -9,17 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.config.errors import NumericalError, UsageError
+from tfrl.config.errors import Abandoned, NumericalError, UsageError, WriteError
 from tfrl.experience.evaluation import Evaluation
-from tfrl.interrupts import Abandoned
 from tfrl.learning.optimizers import rate_factor, scale_rates
 from tfrl.messages import notice
 from tfrl.reporting.callbacks import Callback
 from tfrl.reporting.log_files import CsvLog, TensorBoardLog
 from tfrl.reporting.progress import Progress
 from tfrl.storage import snapshots
-from tfrl.storage.exports import exported_steps
-from tfrl.storage.files import WriteError
+from tfrl.storage.export_folder import exported_steps
 from tfrl.streams import Stream
 
 CHECKPOINT_SECONDS = 180
@@ -44,16 +42,23 @@ class Loop:
         self.folder, self.interrupts = trainer._folder, trainer._sampler.interrupts
         self.writes = self.folder is not None and self.communicator.rank == 0
         if self.config.verbose and self.communicator.rank == 0:
-            self.callbacks.insert(0, Progress(budget, trainer._sampler.runtime.description, self.config.verbose))
+            runtime = trainer._sampler.runtime.description
+            self.callbacks.append(Progress(budget, runtime, self.config.verbose))
+        #: Only rank 0 has these.
+        self.logs: list[CsvLog | TensorBoardLog] = []
         if self.writes:
-            self.callbacks[:0] = [CsvLog(self.folder.path), TensorBoardLog(self.folder.path)]
+            self.logs = [CsvLog(self.folder.path), TensorBoardLog(self.folder.path)]
         self.saved_steps, self.saved_time = trainer.steps, time.monotonic()
         #: False from the start of an update to its end, when the trainer must not be saved.
         self.whole = True
 
     def run(self) -> None:
-        with self.interrupts.deferred(), self._folder_held(), contextlib.ExitStack() as ending:
+        with self.interrupts.deferred(self._save_while_hung), self._folder_held(), contextlib.ExitStack() as ending:
             self.logbook.start_clock()
+            with self.communicator.together():
+                for log in self.logs:
+                    log.open(self.trainer.history)
+                    ending.callback(log.close)
             for callback in self.callbacks:
                 callback.on_train_begin(self.trainer)
                 ending.callback(callback.on_train_end, self.trainer)
@@ -61,18 +66,33 @@ class Loop:
                 self._checkpoint()  # a run that begins from another must not restart from nothing
             try:
                 self._iterate()
-            except (NumericalError, WriteError):
-                raise
             except BaseException as error:
-                if self.whole and self.communicator.size == 1 and self.trainer.steps > self.saved_steps:
-                    self._checkpoint()
-                if not self.whole and isinstance(error, KeyboardInterrupt):
-                    notice("This stopped in the middle of an update. To go on exactly, restore the last checkpoint.")
+                self._save_after(error)
                 raise
             self._checkpoint()
+            self.logbook.name_missing_infos()
             if not self.interrupts.signal:
                 self._export()
         self.interrupts.raise_pending()
+
+    def _save_after(self, error: BaseException) -> None:
+        """Keep the last finished iteration, if the trainer is still there and every rank has come here."""
+        on_all_ranks = self.communicator.size == 1 or error is self.communicator.shared_failure
+        if self.whole and on_all_ranks and self.trainer.steps > self.saved_steps:
+            try:
+                self._checkpoint()
+            except (NumericalError, WriteError) as second_error:
+                if str(second_error) != str(error):
+                    notice(str(second_error))
+        if not self.whole and isinstance(error, KeyboardInterrupt):
+            notice("This stopped in the middle of an update. To go on exactly, restore the last checkpoint.")
+
+    def _save_while_hung(self) -> None:
+        """Do what the main thread would, if it could give up the environment's step that it is in."""
+        with contextlib.suppress(Abandoned), self.communicator.together():
+            raise Abandoned
+        self._agreed()
+        self._checkpoint()
 
     def finish_spent_run(self) -> None:
         """A run can be killed between its last checkpoint and its export."""
@@ -134,27 +154,31 @@ class Loop:
         outcomes = self._evaluate() if self._evaluation_is_due() else None
         trainer.record(trainer._row_metrics())
         row = self.logbook.close_row(trainer.steps, outcomes)
-        if outcomes and row["eval/mean_return"] >= trainer._marks.best_return:
-            trainer._marks.best_return = row["eval/mean_return"]
-            if self.writes:
-                self.folder.save_best(snapshots.capture_policy(trainer))
         if len(trainer.history["steps"]) % COMPARE_EVERY == 1:
             self._compare_ranks()
+        with self.communicator.together():
+            for log in self.logs:
+                log.append(row)
+            if outcomes and row["eval/mean_return"] >= trainer._marks.best_return:
+                if self.writes:
+                    self.folder.save_best(snapshots.capture_policy(trainer))
+                trainer._marks.best_return = row["eval/mean_return"]
         self._call("on_iteration_end", row)
         if outcomes:
             self._call("on_evaluation_end", Evaluation.of(outcomes))
+        if additions := self.logbook.amend_row():
+            with self.communicator.together():
+                for log in self.logs:
+                    log.amend(additions)
 
     def _evaluate(self) -> list[Any]:
         """The ranks share the episodes."""
-        episodes, outcomes = self.communicator.share(self.config.eval_episodes), None
-        with contextlib.suppress(Abandoned):
-            outcomes = self.trainer._sampler.episodes(
+        episodes, sampler = self.communicator.share(self.config.eval_episodes), self.trainer._sampler
+        with self.communicator.together(), self.interrupts.breakable():
+            outcomes = sampler.episodes(
                 episodes, self.config.seed, Stream.PERIODIC_EVALUATION, True, self.interrupts.check
             )
-        shares = self.communicator.gather_all(outcomes)
-        if None in shares:
-            raise Abandoned
-        return [outcome for share in shares for outcome in share]
+        return [outcome for share in self.communicator.gather_all(outcomes) for outcome in share]
 
     def _agreed(self) -> tuple[bool, bool]:
         """Whether any rank wants to stop, and whether any wants to save."""
@@ -173,15 +197,14 @@ class Loop:
             return
         self._compare_ranks()
         sections = snapshots.capture(self.trainer)
-        if self.writes:
-            self.folder.save(self.trainer.steps, sections, self.config.keep_checkpoints)
+        self.communicator.on_root(lambda: self.folder.save(self.trainer.steps, sections, self.config.keep_checkpoints))
         self.saved_steps, self.saved_time = self.trainer.steps, time.monotonic()
         self._call("on_checkpoint")
 
     def _export(self) -> None:
-        if self.writes and (exported_steps(self.folder.path / "policy") != self.trainer.steps):
-            self.trainer.export(self.folder.path / "policy")
-        self.communicator.sum(0)  # no rank returns to its script before the files are there
+        with self.communicator.together():  # no rank returns to its script before the files are there
+            if self.writes and exported_steps(self.folder.path / "policy") != self.trainer.steps:
+                self.trainer.export(self.folder.path / "policy")
 
     def _compare_ranks(self) -> None:
         if self.communicator.size > 1 and len(set(self.communicator.gather_all(self.trainer._state.digest()))) > 1:
@@ -191,8 +214,12 @@ class Loop:
             )
 
     def _call(self, event: str, *arguments: Any) -> None:
-        for callback in self.callbacks:
-            getattr(callback, event)(self.trainer, *arguments)
+        try:
+            for callback in self.callbacks:
+                getattr(callback, event)(self.trainer, *arguments)
+        except NumericalError:  # the callback has found that the weights are not worth saving
+            self.whole = False
+            raise
 
     @contextlib.contextmanager
     def _folder_held(self) -> Iterator[None]:

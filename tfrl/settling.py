@@ -6,10 +6,11 @@ from typing import Any
 from tfrl.config.base import Config
 from tfrl.config.code import check_agreement
 from tfrl.config.errors import UsageError
-from tfrl.config.resolve import Stored, later_settings, resolve
+from tfrl.config.resolve import Stored, resolve
+from tfrl.config.stored import StoredConfig
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.make import is_instance
-from tfrl.storage.run_folder import RunFolder, settings_in
+from tfrl.storage.run_folder import RunFolder
 from tfrl.storage.snapshots import described
 
 
@@ -26,37 +27,29 @@ def settle_config(
         return config, None, False
     folder = RunFolder(config.run_dir)
 
-    def inspect() -> dict[str, Any] | None:
+    def inspect() -> StoredConfig | None:
         folder.check_free(resume_if_exists)
         return folder.read_config() if folder.holds_run() else None
 
     stored = communicator.on_root(inspect)
-    if stored is not None:
-        if stored.get("snapshot"):
-            raise UsageError(f"{folder.name} is a snapshot, not a run. Load it, and give a new folder as run_dir.")
-        if "num_envs" not in given and not isinstance(preset, Stored):
+    if stored is None:
+        return config, folder, False
+    if stored.is_snapshot:
+        raise UsageError(f"{folder.name} is a snapshot, not a run. Load it, and give a new folder as run_dir.")
+    check_agreement({"algo": stored.algo}, {"algo": described(trainer_class, config)["algo"]}, folder.name)
+    stored = stored.checked(trainer_class.Config)
+    stored_envs = stored.settings["num_envs"]
+    if not isinstance(preset, Stored):
+        if "num_envs" not in given:
             # A preset's steps were divided among as many environments as the run began with.
-            sizes = {
-                name: stored[name]
-                for name in ("num_envs", "rollout_steps", "train_freq")
-                if name in vars(config) and name in stored
-            }
-            config = resolve(
-                trainer_class.Config,
-                (sizes if preset else {"num_envs": stored["num_envs"]}) | given,
-                preset,
-                1,
-                one_copy,
-            )
-        if not isinstance(preset, Stored):  # the command that began the run may be older than a setting
-            later = later_settings(trainer_class.Config, stored)
-            config = dataclasses.replace(config, **{name: later[name] for name in later.keys() - given.keys()})
-        risen = {"num_envs": stored["num_envs"]} if stored["num_envs"] < config.num_envs == communicator.size else {}
-        check_agreement(
-            settings_in(stored) | {"algo": stored["algo"]}, described(trainer_class, config) | risen, folder.name
-        )
-        config = dataclasses.replace(config, num_envs=max(config.num_envs, communicator.size))
-    return config, folder, stored is not None
+            names = ("num_envs", "rollout_steps", "train_freq") if preset else ("num_envs",)
+            sizes = {name: stored.settings[name] for name in names if name in stored.settings}
+            config = resolve(trainer_class.Config, sizes | given, preset, 1, one_copy)
+        later = stored.later_settings(trainer_class.Config)
+        config = dataclasses.replace(config, **{name: later[name] for name in later.keys() - given.keys()})
+    risen = {"num_envs": stored_envs} if stored_envs < config.num_envs == communicator.size else {}
+    check_agreement(stored.described, described(trainer_class, config) | risen, folder.name)
+    return dataclasses.replace(config, num_envs=max(config.num_envs, communicator.size)), folder, True
 
 
 def _check_ranks_agree(settings: dict[str, Any], communicator: Communicator) -> None:

@@ -27,21 +27,25 @@ from tfrl.config.base import Config
 from tfrl.config.code import is_unimportable
 from tfrl.config.errors import UsageError, suggestion
 from tfrl.config.fields import Setting, canonical, settings_of
+from tfrl.config.limits import MAX_ENVS
 from tfrl.config.presets import PRESETS
 from tfrl.config.resolve import ALGORITHMS, read_settings, resolve, unknown_setting
+from tfrl.config.trust import untrusted_names
 from tfrl.distributed.communicator import world
-from tfrl.distributed.launch import launched_rank, launched_size, relaunch
+from tfrl.distributed.launch import is_slurm_task, launched_rank, launched_size, relaunch, run_alone
 from tfrl.envs.make import look_up
+from tfrl.loading import check_may_open, trainer_class
 from tfrl.storage.run_folder import RunFolder
+from tfrl.streams import GlobalGenerators
 
 _SEEDS = Setting("seed", tuple[int, ...], False, (), low=0)
-_WORKERS = Setting("workers", int, False, 1, low=1)
+_WORKERS = Setting("workers", int, True, None, low=1, high=MAX_ENVS)
 
 
 def main(arguments: list[str]) -> None:
     arguments = normalized(arguments)
     options, config_class, settings = _parse(arguments)
-    workers = _WORKERS.read(launched_size() if options.workers is None else options.workers)
+    workers = launched_size() if options.workers is None else options.workers
     if launched_size() not in (1, workers):
         raise UsageError(f"--workers {workers} contradicts the launcher's {launched_size()} ranks. Remove it.")
     seeds = _SEEDS.read(settings.pop("seed")) if "seed" in settings else None
@@ -54,6 +58,8 @@ def main(arguments: list[str]) -> None:
                 "--resume continues one run as it was set up, so it takes no --preset, --run-dir, "
                 "--resume-if-exists or list of seeds."
             )
+        stored = RunFolder(options.resume).read_config()
+        check_may_open(stored, options.resume, options.trust, given=[*settings, "algo"])
     else:
         config = resolve(config_class, settings, options.preset, workers)
         if not isinstance(config.env, str):
@@ -71,23 +77,24 @@ def main(arguments: list[str]) -> None:
 
     if options.resume:
         start_tensorflow()
-        trainer = tfrl.load(options.resume, **settings)
+        GlobalGenerators.own(stored.settings["seed"], world().rank)
+        trainer = tfrl.load(options.resume, trust=options.trust, algo=options.algo, **settings)
     else:
         settings["run_dir"] = config.run_dir or world().broadcast(_new_folder(options.algo, config))
         world().on_root(lambda: RunFolder(settings["run_dir"]).check_free(options.resume_if_exists))
         try:
-            trainer = _trainer_class(options.algo)(
-                preset=options.preset, resume_if_exists=options.resume_if_exists, **settings
-            )
+            cls = _trainer_class(options.algo)
+            GlobalGenerators.own(config.seed, world().rank)
+            trainer = cls(preset=options.preset, resume_if_exists=options.resume_if_exists, **settings)
         except BaseException:
             if config.run_dir is None:
                 with contextlib.suppress(OSError):
                     Path(settings["run_dir"]).rmdir()
             raise
-    _train(trainer, workers)
+    _train(trainer, workers if workers > 1 else options.workers)
 
 
-def _train(trainer: Any, workers: int) -> None:
+def _train(trainer: Any, workers: int | None) -> None:
     folder, speaks = trainer.config.run_dir, trainer.communicator.rank == 0
     if folder is None:
         raise UsageError(
@@ -96,19 +103,28 @@ def _train(trainer: Any, workers: int) -> None:
     try:
         trainer.train()
     except (KeyboardInterrupt, SystemExit):
-        resume = ["python", "-m", "tfrl.train", f"--resume={folder}" if folder.startswith("-") else "--resume"]
-        resume += [folder] * (not folder.startswith("-")) + ["--workers", str(workers)] * (workers > 1)
         if speaks:
-            print(
-                f"Stopped at step {trainer.steps:,}. To go on, run:\n  {shlex.join(resume)}",
-                file=sys.stderr,
-                flush=True,
-            )
+            with contextlib.suppress(OSError):  # after SIGHUP there is no terminal
+                advice = f"Stopped at step {trainer.steps:,}. To go on, run:\n  {_resume_command(trainer, workers)}"
+                print(advice, file=sys.stderr, flush=True)
         raise
+    with trainer.communicator.together():  # a simulator may allow no more copies than those of training
+        trainer.close()
     if speaks:
         print(trainer.evaluate())
         print(f"The run is in {folder}, and its SavedModel in {Path(folder, 'policy')}")
     trainer.close()
+
+
+def _resume_command(trainer: Any, workers: int | None) -> str:
+    folder = trainer.config.run_dir
+    words = ["python", "-m", "tfrl.train"]
+    words += [f"--resume={folder}"] if folder.startswith("-") else ["--resume", folder]
+    if workers is not None:
+        words += ["--workers", str(workers)]
+    if untrusted_names(RunFolder(folder).read_config().values_to_run()):
+        words.append("--trust")
+    return shlex.join(words)
 
 
 def _train_seeds(arguments: list[str], seeds: list[int], run_dir: Path, workers: int) -> None:
@@ -131,6 +147,7 @@ def _parser(with_help: bool) -> Parser:
     parser.add_argument(
         "--resume-if-exists", action="store_true", help="Continue the run in --run-dir if there is one."
     )
+    parser.add_trust()
     return parser
 
 
@@ -141,18 +158,12 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, type[Config], dict
     for name in ("algo", "preset", "workers"):
         if (from_file := settings.pop(name, None)) is not None and getattr(options, name) is None:
             setattr(options, name, str(from_file))
+    options.workers = _WORKERS.read(options.workers)
+    if options.workers == 1 and is_slurm_task():
+        run_alone()
     options.algo = None if options.algo is None else _algorithm(options.algo)
     if options.resume is not None:
-        stored = RunFolder(options.resume).read_config()["algo"]
-        if is_unimportable(stored):
-            raise UsageError(
-                f"The class that trained {options.resume} cannot be imported. In Python, construct it and call restore."
-            )
-        if options.algo not in (None, stored):
-            raise UsageError(
-                f"--algo {options.algo} contradicts the run in {options.resume}, which is of {stored}. Remove it."
-            )
-        options.algo = stored
+        options.algo = _stored_algorithm(options)
 
     config_class = (
         Config if options.algo is None else ALGORITHMS.get(options.algo) or _trainer_class(options.algo).Config
@@ -175,6 +186,22 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, type[Config], dict
     return options, config_class, settings | given_settings(flags, config_class)
 
 
+def _stored_algorithm(options: argparse.Namespace) -> str:
+    """The algorithm of the run to resume. Its settings are flags, so it is imported before they are read."""
+    stored = RunFolder(options.resume).read_config()
+    if is_unimportable(stored.algo):
+        raise UsageError(
+            f"The class that trained {options.resume} cannot be imported. In Python, construct it and call restore."
+        )
+    if options.algo not in (None, stored.algo):
+        raise UsageError(
+            f"--algo {options.algo} contradicts the run in {options.resume}, which is of {stored.algo}. Remove it."
+        )
+    if options.algo is None and untrusted_names({"algo": stored.algo}):
+        check_may_open(stored, options.resume, options.trust)
+    return str(stored.algo)
+
+
 def _algorithm(name: str) -> str:
     if ":" not in name and canonical(name) not in ALGORITHMS:
         raise UsageError(f"There is no algorithm {name!r}.{suggestion(name, ALGORITHMS)}")
@@ -183,8 +210,6 @@ def _algorithm(name: str) -> str:
 
 def _trainer_class(algo: str) -> Any:
     start_tensorflow()
-    from tfrl.loading import trainer_class
-
     return trainer_class(algo)
 
 

@@ -1,11 +1,10 @@
 """The base of every algorithm: what users call, and the hooks that they override."""
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -17,8 +16,9 @@ from tfrl.config import base
 from tfrl.config.base import Metrics
 from tfrl.config.errors import UsageError
 from tfrl.config.fields import Setting, settings_of
+from tfrl.config.limits import MAX_REPEATS, MAX_VERSION
+from tfrl.config.resolve import Stored
 from tfrl.distributed.communicator import Communicator, world
-from tfrl.distributed.launch import launched_rank
 from tfrl.distributed.mpi_adam import broadcast_variables
 from tfrl.envs.limits import time_limit
 from tfrl.envs.make import narrowed
@@ -28,13 +28,16 @@ from tfrl.envs.spaces import Layout
 from tfrl.envs.trials import observation_layout
 from tfrl.experience.agent import Agent
 from tfrl.experience.batches import Rollout
+from tfrl.experience.behaviours import NoiseSource, policy_noise
 from tfrl.experience.evaluation import Evaluation
 from tfrl.experience.sampler import Sampler
 from tfrl.inference import Inference, Signature
 from tfrl.learning.compiler import Compiler
 from tfrl.learning.descent import Descent, LossFunction
-from tfrl.learning.optimizers import check_rates_apply, make_optimizer
+from tfrl.learning.frozen import KerasOptions, note_read
+from tfrl.learning.optimizers import check_optimizer_settings, make_optimizer
 from tfrl.loop import Loop, Marks, spent_notice
+from tfrl.messages import notice
 from tfrl.models.factory import NetworkFactory, seeded_layers
 from tfrl.models.features import FeatureCache
 from tfrl.models.heads import StochasticHead
@@ -44,13 +47,18 @@ from tfrl.reporting import summary
 from tfrl.reporting.callbacks import Callback
 from tfrl.reporting.history import History
 from tfrl.reporting.logbook import Logbook
-from tfrl.reporting.video import recording
 from tfrl.settling import settle_config
 from tfrl.storage import exports, snapshots
 from tfrl.storage.checkpoint import read_checkpoint
 from tfrl.storage.run_folder import RunFolder
 from tfrl.storage.state import State
 from tfrl.streams import Stream, derived_seed, generator
+
+#: The trainer's own attributes that are set after `build`, and that checkpoints need not hold.
+_LATER_PARTS = {
+    "_state", "_constructed", "_prediction_noise", "_compiler", "_descent", "_moving_statistics", "_agent",
+    "_sampler", "_traced_inference", "_keras_options", "_retraces",
+}  # fmt: skip
 
 
 class Trainer:
@@ -76,7 +84,7 @@ class Trainer:
         self,
         env: Any = None,
         *,
-        preset: str | None = None,
+        preset: str | Stored | None = None,
         resume_if_exists: bool = False,
         inference_only: bool = False,
         **settings: Any,
@@ -94,9 +102,7 @@ class Trainer:
         self.action_space = narrowed(self._pool.first.action_space, config.action_low, config.action_high)
         self.rng = generator(config.seed, Stream.WEIGHTS)
 
-        self._state = State(
-            vars(self), ignored=set(vars(self)) - users_attributes | {"_constructed", "_prediction_rng"}
-        )
+        self._state = State(vars(self), ignored=set(vars(self)) - users_attributes | _LATER_PARTS)
         with seeded_layers(derived_seed(config.seed, Stream.WEIGHTS)):
             self._build()
         if not inference_only:
@@ -104,6 +110,8 @@ class Trainer:
         folder, described = self._folder, snapshots.described(type(self), config)
         if folder and self.communicator.on_root(lambda: folder.claim(resuming, described)):
             self.restore(folder.name)
+        if not inference_only:
+            self._state.name_unsaved()
         self._constructed = True
 
     # The hooks.
@@ -155,7 +163,7 @@ class Trainer:
         return self._learners.mean(self._compiler.kernel(function))
 
     def record(self, metrics: Mapping[str, Any]) -> None:
-        """Log the mean of each scalar as `train/<name>`, or the largest if its name starts with `max_`."""
+        """Log the mean of each scalar as `train/<name>`, or the extreme if its name starts with `max_` or `min_`."""
         if not isinstance(metrics, Mapping):
             raise UsageError(
                 f"Metrics, such as those that update returns, must be a dict, not {type(metrics).__name__}."
@@ -198,6 +206,11 @@ class Trainer:
         return self._logbook.history
 
     @property
+    def is_stochastic(self) -> bool:
+        """Whether `deterministic=False` can give other actions: the policy is a distribution, or it explores."""
+        return bool(self.policy.head.randomness)
+
+    @property
     def title(self) -> str:
         env = self._pool.first.unwrapped
         return f"{type(self).__name__} on {env.spec.id if env.spec else type(env).__name__}"
@@ -207,6 +220,8 @@ class Trainer:
     ) -> History:
         """Train until `total_steps` are done in all, or for `more_steps`. By default the config's budget."""
         self._check_whole()
+        if self._pool.is_closed:
+            raise UsageError("This trainer's environments are closed. Load its run, or restore into a new trainer.")
         if total_steps is not None and more_steps is not None:
             raise UsageError("Give total_steps or more_steps, not both.")
         callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks)
@@ -224,6 +239,8 @@ class Trainer:
                 spent_notice(self.steps, budget)
             Loop(self, budget, callbacks).finish_spent_run()
         else:
+            self._check_budget(budget)
+            self._state.name_unsaved()
             self._config = dataclasses.replace(self.config, total_steps=max(total, budget))
             self.stop_training = False
             Loop(self, budget, callbacks).run()
@@ -234,10 +251,11 @@ class Trainer:
     ) -> tuple[Any, Any]:
         """The action for one raw observation or a batch, and the next state, which is `None` without memory.
 
+        With `deterministic=False` the action is sampled, or gets the configured exploration.
         A policy trained on trials also takes `previous_action`, `previous_reward` and `previous_done`.
         """
-        rng = None if deterministic else self._prediction_rng
-        return self._inference.predict(observation, state, rng, action_mask, previous)
+        noise = None if deterministic else self._prediction_noise
+        return self._inference.predict(observation, state, noise, action_mask, previous)
 
     def evaluate(
         self,
@@ -251,22 +269,18 @@ class Trainer:
         By default there are `eval_episodes` of them, or one for a video. Under MPI each rank that calls runs them all.
         """
         usual = self.config.eval_episodes if video is None else 1
-        numbers = range(_count("episodes", usual if episodes is None else episodes))
+        numbers = range(_count("episodes", usual if episodes is None else episodes, high=MAX_REPEATS))
         seed = self.config.seed if seed is None else _count("seed", seed, low=0)
-        with (
-            recording(self.config, Path(video))
-            if video and launched_rank() == 0
-            else contextlib.nullcontext(()) as camera
-        ):
-            return Evaluation.of(self._sampler.episodes(numbers, seed, Stream.EVALUATION, deterministic, *camera))
+        path = Path(video).expanduser() if video else None
+        return Evaluation.of(self._sampler.episodes(numbers, seed, Stream.EVALUATION, deterministic, video=path))
 
     def export(self, path: str | Path, format: str = "savedmodel", model_version: int | None = None) -> Path:
-        """Write the policy as a `savedmodel` or for `litert`, and return its folder. Rank 0 alone writes."""
+        """Write the policy as a `savedmodel` or for `litert`, and return its folder. It needs no other rank."""
         folder = Path(path).expanduser()
         if model_version is not None:
-            folder /= str(_count("model_version", model_version, low=0))
-        if launched_rank() == 0:
-            exports.export(self._inference, self._exported_models(), folder, format, self.steps)
+            folder /= str(_count("model_version", model_version, low=0, high=MAX_VERSION))
+        is_in_run = self._folder is not None and folder.resolve() == (self._folder.path / "policy").resolve()
+        exports.export(self._inference, self._exported_models(), folder, format, self.steps, is_in_run)
         return folder
 
     def save(self, path: str | Path) -> None:
@@ -284,12 +298,13 @@ class Trainer:
         snapshots.restore(
             self, functools.partial(read_checkpoint, folder.path) if folder.path.is_file() else read, path
         )
+        self._forget_traces()
         if self._folder is not None:
             self._folder.note_restored(folder)
         return self
 
     def close(self) -> None:
-        """Close the environments now. Dropping the trainer does so too."""
+        """Close the environments now, which ends training. Dropping the trainer does so too."""
         self._pool.close()
 
     def __enter__(self) -> Self:
@@ -303,6 +318,13 @@ class Trainer:
 
     def _repr_html_(self) -> str:
         return summary.as_html(self)
+
+    if not TYPE_CHECKING:  # a type checker would take any misspelt attribute for a valid one
+
+        def __getattribute__(self, name: str) -> object:
+            value = super().__getattribute__(name)
+            note_read(self, name, value)
+            return value
 
     def __setattr__(self, name: str, value: Any) -> None:
         current = vars(self).get(name, self)
@@ -334,9 +356,26 @@ class Trainer:
         return False
 
     def _prepare_training(self) -> None:
-        self._sampler.start(own_dtypes=False, keep_infos=False)
+        self._sampler.start(keep_infos=False)
+
+    def _check_budget(self, total_steps: int) -> None:
+        pass
+
+    def _noise_source(self, rng: np.random.Generator) -> NoiseSource:
+        """What makes actions random outside training."""
+        return policy_noise(self.policy.head, rng)
+
+    def _forget_traces(self) -> None:
+        """Trace everything again, with what layers and optimizers hold now."""
+        self._compiler.functions.clear()
+        self._descent.forget_traces()
+        self._sampler.forget_traces()
+        self._traced_inference: Inference | None = None
+        self._keras_options = KerasOptions(self._state.models().values(), self._state.optimizers().values())
 
     def _begin_iteration(self) -> None:
+        self._drop_stale_traces()
+        self._sampler.has_rollout = False
         self.rng = generator(self.config.seed, Stream.UPDATE, self.iterations, self.communicator.rank)
         self._sampler.unobserved = []
 
@@ -388,8 +427,8 @@ class Trainer:
 
     def _build(self) -> None:
         config = self.config
-        check_rates_apply(config, self._given)
-        observations = observation_layout(self.observation_space, config.image_size)
+        check_optimizer_settings(config, self._given)
+        observations = observation_layout(self.observation_space, config.image_size, config.image_layout)
         actions = Layout(self.action_space, "action")
         factory = NetworkFactory(config, observations, actions, time_limit(self._pool.first))
         self._assemble(factory, type(self).Head(actions, config))
@@ -415,16 +454,31 @@ class Trainer:
         self._moving_statistics = MovingStatistics(list(models.values()))
         self._agent = Agent(self.policy, self._remembering_critic(), config.action_masks)
         self._sampler = Sampler(self, self._agent)
-        self._inference = Inference(self._agent, self._critic_signatures(), is_one_of(self._pool.first))
+        self._retraces = 0
+        self._forget_traces()
+
+    def _drop_stale_traces(self) -> None:
+        if self._keras_options.changed():
+            self._forget_traces()
+            self._retraces += 1
+            if self._retraces == 4 and not self.config.run_eagerly:
+                notice("Options of layers or optimizers keep changing, and each change compiles the update again.")
+
+    @property
+    def _inference(self) -> Inference:
+        self._drop_stale_traces()
+        if self._traced_inference is None:
+            self._traced_inference = Inference(self._agent, self._critic_signatures(), is_one_of(self._pool.first))
+        return self._traced_inference
 
     @functools.cached_property
-    def _prediction_rng(self) -> np.random.Generator:
-        return generator(self.config.seed, Stream.PREDICTION)
+    def _prediction_noise(self) -> NoiseSource:
+        return self._noise_source(generator(self.config.seed, Stream.PREDICTION))
 
     def _check_whole(self) -> None:
         if self.inference_only:
             raise UsageError("This trainer holds only its networks. Load it without inference_only or best.")
 
 
-def _count(name: str, value: Any, low: int = 1) -> int:
-    return Setting(name, int, False, None, low=low).read(value)
+def _count(name: str, value: Any, low: int = 1, high: int | None = None) -> int:
+    return Setting(name, int, False, None, low=low, high=high).read(value)

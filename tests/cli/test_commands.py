@@ -26,7 +26,7 @@ def test_the_default_command_solves_cartpole_quietly_and_its_run_opens():
     assert {"config.json", "progress.csv", "tensorboard", "checkpoints", "policy"} <= set(os.listdir(run))
     result = json.loads(python("-m", "tfrl.evaluate", run, "--episodes", "20", "--json").stdout)
     assert result["mean_return"] >= 475 and len(result["returns"]) == len(result["lengths"]) == 20
-    assert result["success_rate"] is None
+    assert result["success_rate"] is None and result["cut_episodes"] == 0 and "learning on the CPU" in done.stdout
     assert (
         python("-m", "tfrl.export", run, "--out", "out", "--best", "--model-version", "3", "--format", "litert").stderr
         == ""
@@ -50,6 +50,13 @@ def test_the_default_command_solves_cartpole_quietly_and_its_run_opens():
         ("train --algo ppo --resume-if-exists", "needs --run-dir"),
         ("train --algo ppo --seed 1 1", "different ones"),
         ("train --algo ppo --env CartPol-v1", "Did you mean CartPole-v1?"),
+        ("train --algo ppo --num-envs 1e9", "at most 100,000"),
+        ("train --algo ppo --hidden-sizes 1e7", "at most 32,768"),
+        ("train --algo ppo --rollout-steps 1e12", "at most 100,000,000"),
+        ("train --algo ppo --rollout-steps 1e6 --num-envs 1e3", "num_envs × rollout_steps must be at most"),
+        ("train --algo dqn --batch-size 1e12", "at most 100,000,000"),
+        ("train --config deep.toml", "deep.toml is nested more than 32 levels"),
+        ("evaluate . --episodes 1e12", "at most 10,000,000"),
         ("train --resume .", "no checkpoint"),
         ("evaluate absent", "does not exist"),
         ("evaluate . --episode 3", "Did you mean --episodes?"),
@@ -58,6 +65,7 @@ def test_the_default_command_solves_cartpole_quietly_and_its_run_opens():
 )
 def test_a_mistake_exits_2_with_one_line_and_without_tensorflow(arguments, message):
     command, *rest = arguments.split()
+    Path("deep.toml").write_text(f"env_kwargs = {{a = {'[' * 2000}{']' * 2000}}}")
     Path("tensorflow.py").write_text("raise SystemExit('TensorFlow was imported')")
     done = python("-m", f"tfrl.{command}", *rest, status=2)
     assert message in done.stderr and len(done.stderr.splitlines()) == 1 and not Path("runs").exists()
@@ -87,7 +95,7 @@ def test_own_code_in_the_current_folder_gets_flags_in_their_order_of_precedence(
     train(*own, *TINY, "--config", "c.toml", "--total-steps", "1e2", "--run-dir", "run")
     config = json.loads(Path("run/config.json").read_text())
     assert [config[name] for name in ("gae_lambda", "gamma", "my_weight", "total_steps")] == [0.97, 0.5, 3, 100]
-    assert "Mean return 6.00" in python("-m", "tfrl.evaluate", "run", "--stochastic").stdout
+    assert "Mean return 6.00" in python("-m", "tfrl.evaluate", "run", "--stochastic", "--trust").stdout
 
 
 def test_a_terminal_gets_a_progress_bar():
@@ -106,6 +114,7 @@ def test_a_terminal_gets_a_progress_bar():
 def test_a_signal_leaves_a_checkpoint_and_the_command_that_resumes(number, workers):
     run = "it's a $run"
     start = ["--algo", "vpg", *TINY, "--run-dir", run, "--resume-if-exists", "--workers", workers, "--total-steps"]
+    start[:0] = ["--wrappers", "gymnasium.wrappers:FlattenObservation"]  # which the resuming command has to trust
     with subprocess.Popen(
         command_line("-m", "tfrl.train", *start, "1e9"), stderr=subprocess.PIPE, text=True, env=environment()
     ) as job:
@@ -127,3 +136,42 @@ def test_several_seeds_train_in_their_own_subfolders():
     done = train("--algo", "vpg", *TINY, "--total-steps", "64", "--seed", "3", "5", "--run-dir", "runs")
     assert [json.loads(Path(f"runs/seed-{seed}/config.json").read_text())["seed"] for seed in (3, 5)] == [3, 5]
     assert "seed 5: Mean return" in done.stdout
+
+
+#: Can be open once, draws from the global generators, and logs its rewards without flushing.
+RIG = """
+import gymnasium, numpy as np, random
+class Rig(gymnasium.Env):
+    observation_space, action_space, is_open = gymnasium.spaces.Box(-1, 1, (1,)), gymnasium.spaces.Discrete(2), False
+    log = open('rewards.log', 'a')
+    def __init__(self):
+        assert not Rig.is_open
+        Rig.is_open = True
+    def close(self):
+        Rig.is_open = False
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return np.zeros(1, 'f'), {}
+    def step(self, action):
+        self.time += 1
+        reward = np.random.normal() + random.random()
+        print(reward, file=self.log)
+        return np.zeros(1, 'f'), reward, self.time == 4, False, {}
+"""
+
+
+def test_a_command_opens_one_simulator_seeds_and_saves_the_global_generators_and_exits_normally():
+    def returns(run):
+        return [row.split(",")[2] for row in Path(run, "progress.csv").read_text().splitlines()[1:]]
+
+    Path("rig.py").write_text(RIG)
+    flags = "--algo vpg --env rig:Rig --num-envs 1 --eval-every 0 --rollout-steps 8 --baseline zero --run-eagerly"
+    # As in the shell of `srun -n4 --pty`, on a cluster whose MPI is not loaded.
+    cluster = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "MPI4PY_LIBMPI": "/absent/libmpi.so"}
+    train(*flags.split(), "--workers", "1", "--total-steps", "32", "--run-dir", "whole", **cluster)
+    assert len(Path("rewards.log").read_text().splitlines()) == 32 + 10 * 4
+    train(*flags.split(), "--total-steps", "16", "--run-dir", "halves")
+    train("--resume", "halves", "--total-steps", "32", "--env", "rig:Rig")
+    assert returns("halves") == returns("whole") and len(set(returns("whole"))) == 4
+    assert "over 10 episodes" in python("-m", "tfrl.evaluate", "whole", "--trust", **cluster).stdout

@@ -53,3 +53,17 @@ def test_unset_num_envs_rises_to_the_workers_and_updates_keep_pace():
 def test_settings_that_cannot_work_are_refused(algo, settings, preset, message):
     with pytest.raises(UsageError, match=message):
         resolve(ALGORITHMS[algo], settings, preset)
+
+
+def test_the_garage_preset_has_the_originals_rates_and_clips_targets_with_her():
+    config = resolve(ALGORITHMS["ddpg"], {"her": True}, "garage")
+    assert (config.learning_rate, config.critic_learning_rate) == (1e-4, 1e-3)
+    assert config.clip_targets and not config.normalize_observations and config.observation_clip is None
+
+
+def test_the_original_rl2_has_twin_grus_and_nothing_else():
+    config = resolve(ALGORITHMS["ppo"], {"episodes_per_trial": 100}, "rl2-original")
+    assert (config.sequence_model, config.sequence_units, config.share_network) == ("gru", 256, False)
+    assert not (config.keyed_memory or config.hidden_sizes or config.encoder_sizes)
+    assert (config.learning_rate, config.critic_learning_rate, config.lr_schedule) == (3e-4, 1e-3, "constant")
+    assert (config.gae_lambda, config.ent_coef, config.final_ent_coef) == (0.3, 0.01, None)

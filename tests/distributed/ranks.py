@@ -81,13 +81,13 @@ def small_cases():
     import tensorflow as tf
 
     from tfrl.distributed import MpiAdam, broadcast_variables
-    from tfrl.models.preprocessor import Normalizer
+    from tfrl.models.statistics import Normalizer
 
     assert tf.config.threading.get_intra_op_parallelism_threads() == max(1, len(CORES) // 2)
     first, second = world().gather_all(os.sched_getaffinity(0))
     assert first | second == CORES and (len(CORES) == 1 or not first & second)
 
-    samples, normalizer = np.float32([4] if RANK else [0, 0, 0]), Normalizer(1, 10.0)
+    samples, normalizer = np.float32([4] if RANK else [0, 0, 0]), Normalizer(1)
     normalizer.update(samples[:, None], world())
     assert list(normalizer.moments.numpy()[:, 0]) == [4, 1, 3]
 
@@ -114,6 +114,32 @@ def small_cases():
         assert "seed is 0 on rank 0 and 1 on rank 1" in str(error)
     else:
         raise AssertionError("different seeds were accepted")
+
+
+def large_values_and_exports():
+    from tfrl.distributed import mpi
+
+    class Narrow:
+        """A communicator that, like Open MPI's, refuses a message above some size."""
+
+        def __getattr__(self, name):
+            def call(data, *rest):
+                assert name not in ("Isend", "Irecv", "Ibcast") or memoryview(data).nbytes <= mpi.MESSAGE_BYTES
+                return getattr(real, name)(data, *rest)
+
+            return call
+
+    mpi.MESSAGE_BYTES, real, world()._world = 10_000, world()._world, Narrow()
+    records = np.arange(30_000).view([("a", "i4"), ("b", "i4")])
+    gathered = world().gather({"records": records[RANK:]})
+    assert RANK or np.array_equal(gathered[1]["records"], records[1:])
+    assert np.array_equal(world().scatter([records, records[5:]]), records[5 * RANK :])
+    assert np.array_equal(world().broadcast(records[RANK:]), records)
+    world()._world = real
+
+    trainer = small("VPG")
+    for folder in ("shared", f"only-{RANK}"):
+        assert (trainer.export(folder) / "saved_model.pb").exists()
 
 
 def within_xla():

@@ -1,14 +1,22 @@
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tfrl
-from tests.support.trainers import everything, python, small, untimed
+from tests.support.trainers import command_line, everything, python, small, untimed
+from tfrl.backend import is_tested_release
+
+needs_callback = pytest.mark.skipif(not is_tested_release(), reason="XLA can call MPI only in TensorFlow 2.22")
 
 
 def on_ranks(count, *arguments, **options):
     return python(Path(__file__).with_name("ranks.py"), *arguments, ranks=count, **options)
+
+
+def test_large_values_go_in_several_messages_and_every_rank_gets_its_export():
+    on_ranks(2, "large_values_and_exports")
 
 
 def test_one_two_and_four_workers_make_the_same_update():
@@ -28,10 +36,12 @@ def test_statistics_adam_threads_early_stops_and_settings_across_two_ranks():
     on_ranks(2, "small_cases")
 
 
+@needs_callback
 def test_collectives_keep_their_order_within_xla_and_agree_with_separate_kernels():
     on_ranks(2, "within_xla")
 
 
+@needs_callback
 def test_an_error_in_a_collective_within_xla_ends_the_job():
     done = on_ranks(2, "fail_within_xla", status=None, timeout=90)
     assert "Rank 1: Traceback" in done.stderr and "ZeroDivisionError" in done.stderr
@@ -59,16 +69,23 @@ def test_one_failing_rank_ends_the_job_and_shows_why(how, shown):
     assert shown in done.stderr + done.stdout
 
 
-def test_an_environment_that_fails_on_one_rank_ends_the_command():
+def test_an_environment_that_fails_on_one_rank_ends_the_command_with_a_checkpoint():
     Path("faulty.py").write_text(
         "import tfrl.distributed\nfrom tests.support.envs import Counter\n"
         "class Faulty(Counter):\n"
-        "    def step(self, action): return 1 / 0 if tfrl.distributed.world().rank else super().step(action)\n"
+        "    def step(self, action):\n"
+        "        return 1 / 0 if tfrl.distributed.world().rank and len(self.received) == 20 else super().step(action)\n"
     )
-    done = python(
-        "-m", "tfrl.train", "--algo", "ppo", "--env", "faulty:Faulty", "--workers", "2", status=None, timeout=90
-    )
+    flags = "--algo vpg --env faulty:Faulty --workers 2 --num-envs 2 --rollout-steps 8 --run-eagerly --run-dir run"
+    done = python("-m", "tfrl.train", *flags.split(), status=None, timeout=90)
     assert "Rank 1: Traceback" in done.stderr and "ZeroDivisionError" in done.stderr
+    assert Path("run/checkpoints/step-000000000032.npz").exists()
+
+
+def test_a_launcher_that_gives_only_a_port_starts_one_job_and_not_lone_copies():
+    launcher, *rest = command_line("-c", "import tfrl; print(tfrl.distributed.world().size)", ranks=2)
+    done = subprocess.run([launcher, "-pmi-port", *rest], capture_output=True, text=True, timeout=60)
+    assert "".join(done.stdout.split()) == "22"
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ BOX = spaces.Box(0, 1, (1,))
         ("CartPole-v1", {"wrappers": ["gymnasium.wrappers:TimeLimt"]}, "Did you mean TimeLimit"),
         (OldReset, {}, "old gym API"),
         (OldStep, {}, "old gym API"),
-        (WrongShape, {}, r"gave \(4,\) for observation"),
+        (WrongShape, {}, r"reset gave shape \(4,\) for observation"),
         (lambda: gymnasium.make_vec("CartPole-v1"), {}, "makes its own copies"),
         (lambda: Noise(spaces.Dict(name=spaces.Text(4))), {}, r"observation\['name'\] is Text"),
         (lambda: Noise(spaces.Dict(a_b=BOX, a=spaces.Dict(b=BOX))), {}, "both be named observation_a_b"),

@@ -75,7 +75,7 @@ def test_parameter_noise_spares_layer_norm_and_the_statistics():
     assert moved == ["kernel", "bias"] * 2
 
 
-@pytest.mark.parametrize(("sigma", "factor"), [(1e-4, 1.01), (10.0, 1 / 1.01)])
+@pytest.mark.parametrize(("sigma", "factor"), [(1e-4, 1.01), (1.0, 1 / 1.01)])
 def test_sigma_adapts_every_fifty_updates_also_with_skills(sigma, factor):
     trainer = small(
         "DDPG",
@@ -88,3 +88,36 @@ def test_sigma_adapts_every_fifty_updates_also_with_skills(sigma, factor):
     trainer.parameter_noise.sigma.assign(sigma)
     history = iterate(trainer, 4)
     np.testing.assert_allclose(history["train/param_noise_sigma"], sigma * factor ** np.array([0, 1, 1, 2]), rtol=1e-5)
+
+
+def test_sigma_stays_bounded_and_a_choices_distance_does_not_depend_on_the_number_of_actions():
+    trainer = small("DQN", lambda: Noise(action_space=spaces.Discrete(200)), param_noise=0.2)
+    noise, rng = trainer.parameter_noise, np.random.default_rng(0)
+    for _ in range(500):
+        noise.adapt(distance=0.0)
+    assert noise.sigma.numpy() == 1
+    assert noise.squared_distances(rng.normal(size=(100, 3)).astype("f"), rng).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("settings", "std"),
+    [
+        ({"action_noise_scale": 0.2}, 10),
+        ({"action_noise": "ou", "action_noise_scale": 1.0}, 5),
+        ({"action_noise": "none", "epsilon": 1.0}, 100 / 12**0.5),
+        ({"action_noise": "none"}, 0),
+    ],
+)
+def test_a_prediction_that_is_not_deterministic_has_the_configured_exploration(settings, std):
+    trainer = small("DDPG", lambda: Constant(spaces.Box(0, 100, (1,))), **settings)
+    actions, _ = trainer.predict(np.zeros((2000, 1)), deterministic=False)
+    assert actions.std() == pytest.approx(std, rel=0.08, abs=1e-4) and trainer.is_stochastic == bool(std)
+
+
+def test_parameter_noise_reaches_predictions_and_evaluations_that_are_not_deterministic():
+    env = Constant()
+    trainer = small("DDPG", env, num_envs=1, action_noise="none", param_noise=0.2)
+    plain = trainer.predict([0.0])[0]
+    trainer.evaluate(1), trainer.evaluate(1, deterministic=False)
+    assert np.allclose(env.received[:5], plain) and not np.isclose(env.received[5:], plain).any()
+    assert trainer.predict([0.0], deterministic=False)[0] != plain

@@ -67,7 +67,8 @@ def test_an_endless_episode_stops_neither_training_nor_evaluation(whole_episodes
     trainer = small("PPO", lambda: Counter((-1,)), whole_episodes=whole_episodes)
     history = iterate(trainer, 2)
     assert np.isnan(history["episode/mean_return"]).all() and np.isfinite(history["train/critic_loss"]).all()
-    assert trainer.evaluate(2).lengths == [20, 20]
+    result = trainer.evaluate(2)
+    assert result.lengths == [20, 20] and result.cut_episodes == 2 and "2 cut short" in repr(result)
     assert "limit of 20 steps" in capsys.readouterr().err
 
 

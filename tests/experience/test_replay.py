@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -91,7 +92,13 @@ def test_no_goal_crosses_episodes_when_the_ring_wraps_is_cut_or_is_regrouped(
         assert_goals_are_from_their_own_episodes(each.sample(500, np.random.default_rng(0)))
 
 
-class ReadsInfo(Line):
+class PaysItsPlace(Line):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, -self.place, *rest
+
+
+class ReadsInfo(PaysItsPlace):
     def compute_reward(self, achieved, desired, info):
         return -info["cost"]
 
@@ -99,12 +106,12 @@ class ReadsInfo(Line):
         return bool(np.linalg.norm(achieved - desired) < 0.5)
 
 
-class ReadsOnlyTheFirst(Line):
+class ReadsOnlyTheFirst(PaysItsPlace):
     def compute_reward(self, achieved, desired, info):
         return -np.ravel(achieved)[0] * np.ones(np.shape(achieved)[:-1])
 
 
-class TakesOnlyBatches(Line):
+class TakesOnlyBatches(PaysItsPlace):
     def compute_reward(self, achieved, desired, info):
         return -achieved.sum(axis=1)
 
@@ -137,7 +144,7 @@ class WithoutReward(Noise):
     [
         ("Pendulum-v1", {"her": True}, "achieved_goal and desired_goal"),
         (WithoutReward, {"her": True}, "compute_reward"),
-        ("Pendulum-v1", {"buffer_size": 1e12}, r"needs [\d,.]+ GB"),
+        ("Pendulum-v1", {"buffer_size": 1e12, "total_steps": 1e12}, r"needs [\d,.]+ GB"),
         ("Pendulum-v1", {"buffer_size": 300}, "cannot hold an episode of 200"),
         ("CartPole-v1", {}, "needs continuous actions"),
         (lambda: Noise(action_space=spaces.Box(-np.inf, np.inf, (1,))), {}, "needs bounded actions"),
@@ -155,3 +162,57 @@ def test_a_users_own_replay_class_is_used():
             return super().sample(count, rng)._replace(rewards=np.full(count, 7, np.float32))
 
     assert iterate(small("DDPG", replay_buffer=Generous, gamma=0))["train/mean_target"] == [7]
+
+
+@pytest.mark.parametrize("settings", [{}, {"her": True, "her_strategy": "episode"}], ids=["plain", "her"])
+def test_rollouts_with_a_gap_between_them_give_only_pairs_that_happened(settings):
+    trainer = small("DDPG", lambda: Line(50), num_envs=1, train_freq=3, **settings)
+    rollouts = [trainer.collect() for _ in range(4)]
+    for index in (0, 2, 3):
+        trainer.replay.add(rollouts[index])
+    batch = sample(trainer)
+    start, goal = goals(batch)
+    assert set(start) == {0, 1, 2, 6, 7, 8, 9, 10, 11}
+    assert (batch.next_observations["achieved_goal"][:, 0] == start + 1).all()
+    assert set(goal[start == 9]) == ({-5, 7, 8, 9, 10, 11, 12} if settings else {-5})
+
+
+def test_padding_is_not_stored():
+    lengths = iter([(3,), (11,)])
+    padded = small("PPO", lambda: Counter(next(lengths)), whole_episodes=True, normalize_observations=False).collect()
+    replay = small("DDPG", Counter).replay
+    replay.add(padded)
+    batch = replay.sample(500, np.random.default_rng(0))
+    assert len(replay) == 9 + 11 and (batch.next_observations == batch.observations + 1).all()
+
+
+def test_her_is_refused_on_the_first_rollout_where_a_wrapper_changes_rewards():
+    wrapped = lambda: gymnasium.wrappers.TransformReward(Line(), lambda reward: 10 * reward + 5)  # noqa: E731
+    with pytest.raises(tfrl.UsageError, match="a step paid -5, and compute_reward gives -1"):
+        filled(wrapped, 1, her=True)
+
+
+class WithoutEnds(Line):
+    """Its episodes terminate: at the goal, if that is 3, and otherwise by a fall."""
+
+    def __init__(self, goal):
+        super().__init__()
+        self.goal = np.array([goal])
+
+    def observe(self):
+        return super().observe() | {"desired_goal": self.goal + 100 * self.episode}
+
+    def step(self, action):
+        observation, _, _, ended, info = super().step(action)
+        reward = self.compute_reward(observation["achieved_goal"], observation["desired_goal"], info)
+        return observation, reward, ended, False, info
+
+    def compute_terminated(self, achieved, desired, info):
+        raise NotImplementedError
+
+
+def test_her_without_compute_terminated_is_refused_only_where_the_goal_ends_the_episode():
+    with pytest.raises(tfrl.UsageError, match="compute_terminated"):
+        filled(lambda: WithoutEnds(3.0), 1, her=True)
+    batch = sample(filled(lambda: WithoutEnds(50.0), her=True))
+    np.testing.assert_array_equal(batch.terminated, goals(batch)[0] % 100 == 2)

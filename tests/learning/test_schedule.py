@@ -1,7 +1,10 @@
 import json
 import os
 
+import pytest
+
 from tests.support.trainers import python
+from tfrl.backend import is_tested_release
 from tfrl.learning.schedule import schedule
 
 # XLA reads its flags once for each process. It dumps the options of each program that it compiles.
@@ -33,6 +36,7 @@ print(json.dumps([*found, depth_first("own")]))
 """
 
 
+@pytest.mark.skipif(not is_tested_release(), reason="the schedule is set only in TensorFlow 2.22")
 def test_only_small_networks_are_compiled_depth_first_and_the_users_own_functions_are_not():
     assert json.loads(python("-c", SCRIPT).stdout) == [False, True, None, False]
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import imageio.v3 as imageio
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfrl
 from tests.support.envs import Counter
@@ -48,3 +49,27 @@ def test_a_video_has_a_frame_for_each_step(name):
 def test_an_environment_that_cannot_render_says_so():
     with pytest.raises(tfrl.UsageError, match="rgb_array"):
         small("PPO").evaluate(video="film.mp4")
+
+
+def test_what_a_callback_records_lands_in_the_same_row_of_every_log():
+    class Doubling(tfrl.Callback):
+        def on_iteration_end(self, trainer, metrics):
+            trainer.record({"twice": 2 * metrics["steps"]})
+
+    assert small("VPG", run_dir="run").train(48, callbacks=[Doubling()])["train/twice"] == [32, 64, 96]
+    with open("run/progress.csv") as file:
+        assert [float(row["train/twice"]) for row in csv.DictReader(file)] == [32, 64, 96]
+    events = EventAccumulator("run/tensorboard").Reload().Scalars("train/twice")
+    assert [(event.step, event.value) for event in events] == [(16, 32), (32, 64), (48, 96)]
+
+
+def test_the_least_and_the_largest_value_are_logged():
+    class Place:
+        def predict(self, features, episode_steps):
+            return episode_steps - 5.0
+
+        def fit(self, features, episode_steps, returns):
+            pass
+
+    history = small("VPG", Counter, baseline=Place, whole_episodes=True).train(1)
+    assert (history["train/min_value"], history["train/max_value"]) == ([-5], [-3])

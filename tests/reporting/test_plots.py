@@ -58,3 +58,12 @@ def test_mistakes_name_their_cause(arguments, message):
     write_run("run", "10,1,5\n")
     with pytest.raises(tfrl.UsageError, match=message):
         tfrl.plot_runs(**{"runs": "run"} | arguments)
+
+
+def test_the_work_of_a_plot_grows_in_proportion_to_the_runs(monkeypatch):
+    for seed in range(100):
+        write_run(f"runs/{seed}", "".join(f"{row},{row + seed / 100},1\n" for row in range(50)), seed=seed)
+    comparisons, dumps = [], json.dumps
+    monkeypatch.setattr(json, "dumps", lambda value: comparisons.append(value) or dumps(value))
+    (points,) = lines(tfrl.plot_runs("runs", x="time")).values()
+    assert len(comparisons) < 20 * 100 and len(points) == 2000

@@ -1,4 +1,5 @@
 import collections
+import functools
 import json
 import resource
 import shutil
@@ -16,6 +17,8 @@ import tfrl
 from tests.support.envs import Counter, Noise
 from tests.support.trainers import ROOT, everything, iterate, small
 from tfrl.storage import checkpoint
+
+load = functools.partial(tfrl.load, trust=True)  # these runs name the tests' environments
 
 
 def contents(folder="run"):
@@ -54,18 +57,18 @@ def test_the_newest_checkpoints_are_kept_without_pickles(run):
 
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(run, capsys):
     damage(run[-1], "model")
-    trainer = tfrl.load("run")
+    trainer = load("run")
     assert trainer.steps == 48 and "is damaged" in capsys.readouterr().err
     trainer.train()
-    assert tfrl.load("run").steps == 64
+    assert load("run").steps == 64
 
 
 def test_inference_does_not_read_the_replay(run):
     for path in run:
         damage(path, "replay")
-    assert tfrl.load("run", inference_only=True).steps == 64
+    assert load("run", inference_only=True).steps == 64
     with pytest.raises(tfrl.UsageError, match="is damaged"):
-        tfrl.load("run")
+        load("run")
 
 
 def truncate(run):
@@ -81,11 +84,11 @@ def make_newer(run):
 @pytest.mark.parametrize(
     ("harm", "attempt", "message"),
     [
-        (truncate, lambda: tfrl.load("run"), "is damaged"),
-        (make_newer, lambda: tfrl.load("run"), "newer format"),
-        (lambda run: [path.unlink() for path in run], lambda: tfrl.load("run"), "no checkpoint"),
-        (None, lambda: tfrl.load("run/tensorboard"), "holds no run"),
-        (None, lambda: tfrl.load("run", gamma=0.5), "gamma is 0.99 there and 0.5 here"),
+        (truncate, lambda: load("run"), "is damaged"),
+        (make_newer, lambda: load("run"), "newer format"),
+        (lambda run: [path.unlink() for path in run], lambda: load("run"), "no checkpoint"),
+        (None, lambda: load("run/tensorboard"), "holds no run"),
+        (None, lambda: load("run", gamma=0.5), "gamma is 0.99 there and 0.5 here"),
         (None, lambda: small("DDPG", run_dir="run", resume_if_exists=True, seed=4), "seed is 0 there and 4 here"),
         (None, lambda: small("TD3", run_dir="run", resume_if_exists=True), "algo is"),
         (None, lambda: small("DDPG", run_dir="run"), "already holds a run"),
@@ -117,22 +120,22 @@ def test_a_checkpoint_of_other_networks_loads_nothing():
 
 
 def test_a_run_in_use_or_continued_since_is_refused(run):
-    stale = tfrl.load("run")
+    stale = load("run")
 
     class Intruder(tfrl.Callback):
         def on_iteration_end(self, trainer, metrics):
             with pytest.raises(tfrl.UsageError, match="in use"):
-                tfrl.load("run")
-            self.steps_seen = tfrl.load("run", inference_only=True).steps
+                load("run")
+            self.steps_seen = load("run", inference_only=True).steps
 
-    iterate(tfrl.load("run"), callbacks=[intruder := Intruder()])
+    iterate(load("run"), callbacks=[intruder := Intruder()])
     assert intruder.steps_seen == 64
     with pytest.raises(tfrl.UsageError, match="another has continued"):
         iterate(stale)
 
 
 def test_a_save_that_runs_out_of_space_leaves_the_checkpoint_before(run):
-    trainer, limits = tfrl.load("run"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    trainer, limits = load("run"), resource.getrlimit(resource.RLIMIT_FSIZE)
 
     class Shrink(tfrl.Callback):
         def on_iteration_end(self, trainer, metrics):
@@ -144,7 +147,7 @@ def test_a_save_that_runs_out_of_space_leaves_the_checkpoint_before(run):
             iterate(trainer, callbacks=[Shrink()])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits), signal.signal(signal.SIGXFSZ, handler)
-    assert sorted(Path("run/checkpoints").iterdir())[1:] == run and tfrl.load("run").steps == 64
+    assert sorted(Path("run/checkpoints").iterdir())[1:] == run and load("run").steps == 64
 
 
 def test_code_that_cannot_be_imported_reloads_by_restore_or_by_being_passed():
@@ -152,8 +155,8 @@ def test_code_that_cannot_be_imported_reloads_by_restore_or_by_being_passed():
     iterate(first)
     first.save("snapshot"), first.save("snapshot")
     with pytest.raises(tfrl.UsageError, match="env of snapshot cannot be imported.*restore"):
-        tfrl.load("snapshot")
-    for again in (tfrl.load("snapshot", env=Noise), small("PPO", seed=9).restore("snapshot")):
+        load("snapshot")
+    for again in (load("snapshot", env=Noise), small("PPO", seed=9).restore("snapshot")):
         np.testing.assert_array_equal(everything(again), everything(first))
         assert (again.config.run_dir, again.config.seed) == (None, 0)
 
@@ -161,16 +164,18 @@ def test_code_that_cannot_be_imported_reloads_by_restore_or_by_being_passed():
 def test_the_best_policy_is_the_one_that_evaluated_best():
     history = small("PPO", "CartPole-v1", run_dir="run", eval_every=16, learning_rate=0.3).train(96)
     best = max(zip(history["eval/mean_return"], history["steps"], strict=True))[1]
-    assert len(set(history["eval/mean_return"])) > 1 and tfrl.load("run", best=True).steps == best
+    assert len(set(history["eval/mean_return"])) > 1 and load("run", best=True).steps == best
 
 
-@pytest.mark.parametrize("stored", sorted((ROOT / "tests/storage/stored_runs").glob("v*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "stored", sorted((ROOT / "tests/storage/stored_runs").glob("v*-policy")), ids=lambda path: path.name
+)
 def test_runs_stored_by_released_versions_open_whole(stored, capsys):
     shutil.copytree(stored, "run")
-    expected, trainer = json.loads(Path("run/expected.json").read_text()), tfrl.load("run", run_eagerly=True)
+    expected, trainer = json.loads(Path("run/expected.json").read_text()), load("run", run_eagerly=True)
     np.testing.assert_allclose(trainer.predict(expected["observation"])[0], expected["action"], atol=1e-5)
     model = tf.saved_model.load("run/policy")
-    assert "serving_default" in model.signatures and tfrl.load("run", best=True).steps in expected["steps"]
+    assert "serving_default" in model.signatures and load("run", best=True).steps in expected["steps"]
     assert everything(trainer).sum() == pytest.approx(expected["sum"]) and trainer.history["steps"] == expected["steps"]
     assert len(getattr(trainer, "replay", [])) == expected["transitions"]
     assert len(iterate(trainer)["steps"]) == len(expected["steps"]) + 1
@@ -179,8 +184,8 @@ def test_runs_stored_by_released_versions_open_whole(stored, capsys):
 
 def test_a_run_that_is_older_than_a_setting_goes_on_as_it_began():
     shutil.copytree(ROOT / "tests/storage/stored_runs/v1-off-policy", "old")
-    assert tfrl.load("old").config.saturation_penalty == 0
-    assert tfrl.load("old", saturation_penalty=0.5).config.saturation_penalty == 0.5
+    assert load("old").config.saturation_penalty == 0
+    assert load("old", saturation_penalty=0.5).config.saturation_penalty == 0.5
 
     small("DDPG", run_dir="requeued")
     config = Path("requeued/config.json")
@@ -195,7 +200,7 @@ def test_a_restore_from_elsewhere_cannot_overwrite_a_run(run):
     small("DDPG").save("snapshot")
     before = contents()
     with pytest.raises(tfrl.UsageError, match="restored from elsewhere"):
-        iterate(tfrl.load("run").restore("snapshot"))
+        iterate(load("run").restore("snapshot"))
     assert contents() == before
 
 
@@ -212,8 +217,8 @@ def test_a_new_budget_and_a_fork_survive_a_kill_before_their_first_checkpoint(ru
 
     for folder in ("run", "fork"):
         with pytest.raises(tfrl.NumericalError):
-            tfrl.load("run", run_dir=folder).train(1000, callbacks=[Crash()])
-        assert (tfrl.load(folder).config.total_steps, tfrl.load(folder).steps) == (1000, 64)
+            load("run", run_dir=folder).train(1000, callbacks=[Crash()])
+        assert (load(folder).config.total_steps, load(folder).steps) == (1000, 64)
 
 
 def test_a_keras_optimizer_and_any_env_kwargs_reload_as_given():
@@ -222,7 +227,7 @@ def test_a_keras_optimizer_and_any_env_kwargs_reload_as_given():
         "PPO", Counter, env_kwargs=kwargs, optimizer=keras.optimizers.SGD(0.1), lr_schedule="linear", run_dir="run"
     )
     first.train(48)
-    again = tfrl.load("run")
+    again = load("run")
     assert again.config.env_kwargs == kwargs
     np.testing.assert_array_equal(everything(again), everything(first))
 

@@ -1,3 +1,5 @@
+import resource
+import signal
 from pathlib import Path
 
 import keras
@@ -10,6 +12,7 @@ from gymnasium import spaces
 import tfrl
 from tests.support.envs import NESTED_ACTIONS, NESTED_OBSERVATIONS, Noise, draw
 from tests.support.trainers import ROOT, iterate, python, small
+from tfrl.config.errors import WriteError
 
 
 def served(trainer, format):
@@ -101,3 +104,67 @@ def test_exports_replace_their_own_kind_and_can_be_versioned():
     Path("models/2/assets/logo.png").touch()
     with pytest.raises(tfrl.UsageError, match="would be lost"):
         trainer.export("models/2")
+
+
+@pytest.mark.parametrize("format", ["savedmodel", "litert"])
+def test_a_policy_with_nan_weights_is_neither_exported_nor_evaluated(format):
+    trainer = small("PPO", "CartPole-v1")
+    trainer.policy.output_layer.bias.assign([np.nan, 0])
+    for attempt in (lambda: trainer.export("policy", format), trainer.evaluate):
+        with pytest.raises(tfrl.NumericalError, match="bias holds NaN"):
+            attempt()
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("format", ["savedmodel", "litert"])
+def test_an_input_that_predict_refuses_is_an_error_or_gets_an_action_outside_the_space(format):
+    observations = spaces.Dict(cell=spaces.Discrete(500), speed=spaces.Box(-1, 1, (1,)))
+    serve = served(
+        small("PPO", lambda: Noise(observations, spaces.Discrete(3), masked=True), action_masks=True), format
+    )
+    good = {"observation_cell": np.int64([499, 0]), "observation_speed": np.zeros((2, 1), "f")}
+    good["action_mask"] = np.array([[False, False, True]] * 2)
+    assert list(serve(**good)["action"]) == [2, 2]
+    for name, value, message in [
+        ("observation_cell", 9999, "outside Discrete"),
+        ("observation_speed", np.nan, "NaN"),
+        ("action_mask", False, "no legal action"),
+    ]:
+        bad = good | {name: good[name].copy()}
+        bad[name][1] = value
+        if format == "litert":
+            assert list(serve(**bad)["action"]) == [2, -1]
+        else:
+            with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+                serve(**bad)
+
+
+def test_samples_differ_between_servers_though_the_exporting_process_set_a_seed():
+    tf.random.set_seed(1)
+    try:
+        small("PPO").export("policy")
+        servers = [tf.saved_model.load("policy") for _ in range(2)]
+        first, second = (model.signatures["sample"](observation=tf.zeros((9, 3)))["action"] for model in servers)
+    finally:
+        tf.random.set_seed(None)
+    assert not np.array_equal(first, second)
+
+
+@pytest.mark.parametrize("noise", [tf.ones_like, tf.sin], ids=["biased", "repeating"])
+def test_an_export_whose_samples_are_wrong_is_not_written(noise):
+    trainer = small("PPO")
+    trainer.policy.head.draw_in_graph = lambda rows: noise(tf.cast(tf.range(rows), tf.float32))[:, None]
+    with pytest.raises(RuntimeError, match="sampled action differs"):
+        trainer.export("policy")
+
+
+def test_a_full_disk_during_an_export_is_one_line_that_names_the_folder():
+    trainer, limits = small("PPO"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8192, limits[1]))
+    try:
+        with pytest.raises(WriteError, match="Cannot write .*policy: File too large"):
+            trainer.export("policy")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits), signal.signal(signal.SIGXFSZ, handler)
+    assert not list(Path().iterdir())

@@ -113,7 +113,7 @@ def test_the_log_of_an_endless_episode_is_capped(monkeypatch, capsys):
         monkeypatch.setattr(module, "LOG_LIMIT", 10)
     trainer = small("PPO", lambda: Counter((-1,)))
     iterate(trainer, 2)
-    assert not trainer._sampler.collector.state()[0]["log"]["actions"]
+    assert not trainer._sampler.collector.state()[0]["log"]["pieces"]
     trainer.save("snapshot")
     iterate(trainer.restore("snapshot"))
     assert "could not be restored" in capsys.readouterr().err
@@ -122,5 +122,5 @@ def test_the_log_of_an_endless_episode_is_capped(monkeypatch, capsys):
 def test_a_finished_run_that_lost_its_export_gets_it_again():
     small("PPO", run_dir="run").train(16)
     Path("run/policy").rename("elsewhere")
-    assert tfrl.load("run").train()["steps"] == [16]
+    assert tfrl.load("run", trust=True).train()["steps"] == [16]
     assert Path("run/policy/saved_model.pb").exists()

@@ -1,3 +1,4 @@
+import keras
 import tensorflow as tf
 
 from tfrl import ops
@@ -26,6 +27,11 @@ class NPG(OnPolicyTrainer):
                     f"A natural-gradient step cannot keep the constraint on {variable.path}. Remove it, or use PPO."
                 )
 
+    @property
+    def trainable_policy_variables(self) -> list[keras.Variable]:
+        """The `policy_variables` that have not been frozen since."""
+        return [variable for variable in self.policy_variables if variable.trainable]
+
     def policy_loss(self, batch: Rollout) -> tuple[tf.Tensor, Metrics]:
         """The surrogate −mean(π/π_old · A), less the entropy bonus."""
         policy = self.distribution(batch)
@@ -35,11 +41,13 @@ class NPG(OnPolicyTrainer):
     def update_policy(self, batch: Rollout, plan: Plan) -> None:
         """Solve (F + damping · I) x = −g, and step along x as far as the trust region allows."""
         config = self.config
-        _, gradient = self.gradient(lambda: self.policy_loss(batch), self.policy_variables, "policy_loss")
+        if not self.trainable_policy_variables:
+            return
+        _, gradient = self.gradient(lambda: self.policy_loss(batch), self.trainable_policy_variables, "policy_loss")
         direction, curvature = ops.conjugate_gradient(
             lambda vector: self.fisher_product(batch, vector) + config.cg_damping * vector, -gradient, config.cg_iters
         )
-        start = ops.flatten(self.policy_variables)
+        start = ops.flatten(self.trainable_policy_variables)
         step = ops.full_step(direction, curvature, self.trust_region(batch))
         step *= self.step_fraction(batch, start, step)
         self.move_policy(start + step)
@@ -61,9 +69,10 @@ class NPG(OnPolicyTrainer):
             return batch.mean(old.kl_divergence(new))
 
         return self.over_ranks(
-            lambda: ops.fisher_product(lambda: self.parameters(batch), kl, self.policy_variables, vector)
+            lambda: ops.fisher_product(lambda: self.parameters(batch), kl, self.trainable_policy_variables, vector)
         )
 
     def move_policy(self, weights: tf.Tensor) -> None:
-        for variable, value in zip(self.policy_variables, ops.unflatten(weights, self.policy_variables), strict=True):
+        variables = self.trainable_policy_variables
+        for variable, value in zip(variables, ops.unflatten(weights, variables), strict=True):
             variable.assign(value)

@@ -16,7 +16,7 @@ from tfrl.distributed.communicator import Communicator
 from tfrl.distributed.mpi_adam import broadcast_variables
 from tfrl.experience.agent import Tensors
 from tfrl.experience.batches import Random, Rollout, Transitions, map_steps
-from tfrl.experience.behaviours import Exploration
+from tfrl.experience.behaviours import Exploration, NoiseSource
 from tfrl.experience.parameter_noise import ADAPT_EVERY, ParameterNoise
 from tfrl.experience.replaying import Replaying
 from tfrl.inference import Signature, action_specs
@@ -53,9 +53,8 @@ class OffPolicyTrainer(ActorCritic):
         if whole_episodes or deterministic:
             raise UsageError("An off-policy rollout explores, for a fixed number of steps. Give it only that number.")
         config = self.config
-        epsilon = 1.0 if self.steps < config.learning_starts else config.epsilon_at(self.steps / config.total_steps)
-        self._exploration.begin(self._sampler.runtime, self._sampler.streams(), steps, epsilon)
-        return self._sampler.gather(self._exploration, steps)
+        epsilon = 1.0 if self.steps < config.learning_starts else self._epsilon
+        return self._sampler.explore(self._exploration, steps, epsilon)
 
     def update(self, batch: Rollout) -> Metrics | None:
         config = self.config
@@ -123,7 +122,7 @@ class OffPolicyTrainer(ActorCritic):
 
         def policy_step(batch: Transitions) -> None:
             if self.policy_variables:
-                self.minimize(lambda: self.policy_loss(batch), self.policy_variables, self.policy_optimizer)
+                self.minimize(lambda: self._policy_objective(batch), self.policy_variables, self.policy_optimizer)
             if config.target_update == "step":
                 self._compiler.kernel(lambda: self._targets.move(config.tau))
 
@@ -141,6 +140,10 @@ class OffPolicyTrainer(ActorCritic):
             repeat(count, one_update)
         else:
             repeat(count // delay, whole_delay)
+
+    def _policy_objective(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
+        """What the policy's optimizer minimises."""
+        return self.policy_loss(batch)
 
     def _with_targets(self, batch: Transitions) -> Transitions:
         config, learners = self.config, self._learners
@@ -199,14 +202,14 @@ class OffPolicyTrainer(ActorCritic):
             return
         done = int(read(self._updates))
         for _ in range(done // ADAPT_EVERY - (done - self.config.updates_per_round) // ADAPT_EVERY):
-            plain, noisy = self.parameter_noise.actions(self._replaying.sample(self.rng).observations, self.rng)
-            squares, count = self._learners.sum(np.array([np.square(plain - noisy).sum(), plain.size]))
+            distances = self.parameter_noise.squared_distances(self._replaying.sample(self.rng).observations, self.rng)
+            squares, count = self._learners.sum(np.array([distances.sum(), len(distances)], float))
             self.parameter_noise.adapt(math.sqrt(squares / count))
             self.record({"param_noise_distance": math.sqrt(squares / count)})
 
     def _row_metrics(self) -> Metrics:
         config, metrics = self.config, super()._row_metrics()
-        metrics["epsilon"] = config.epsilon_at(self.steps / config.total_steps)
+        metrics["epsilon"] = self._epsilon
         if config.action_noise in ("gaussian", "ou"):
             metrics["action_noise_sigma"] = config.action_noise_scale
         if self.communicator.rank or not read(self._updates):
@@ -252,6 +255,7 @@ class OffPolicyTrainer(ActorCritic):
         if self.parameter_noise is not None:
             self._noise_sigma = self.parameter_noise.sigma
         self._reference = None
+        self._state.ignore("_targets", "parameter_noise", "_replaying", "_exploration")
 
     def _runs_depth_first(self) -> bool:
         """Several networks are ready at once, and small ones are quicker one after another."""
@@ -261,7 +265,39 @@ class OffPolicyTrainer(ActorCritic):
     def _prepare_training(self) -> None:
         self._replaying = Replaying(self.config, self._agent, self._pool.first, self.communicator, self._learners)
         self._exploration = Exploration(self.config, self.policy.head, len(self._sampler.indices), self.parameter_noise)
-        self._sampler.start(own_dtypes=True, keep_infos=self.config.her)
+        self._exploration.name_unsaved()
+        self._sampler.start(keep_infos=self.config.her)
+
+    def _check_budget(self, total_steps: int) -> None:
+        self._replaying.check_memory(total_steps)
+
+    @property
+    def is_stochastic(self) -> bool:
+        config = self.config
+        explores = config.action_noise not in ("none", None) or config.param_noise or self._epsilon
+        return super().is_stochastic or bool(explores)
+
+    @property
+    def _epsilon(self) -> float:
+        return float(self.config.epsilon_at(self.steps / self.config.total_steps))
+
+    def _noise_source(self, rng: np.random.Generator) -> NoiseSource:
+        """The configured exploration. Noise with a state, such as OU's, runs on from call to call."""
+        by_batch_size: dict[int, Exploration] = {}
+
+        def draw(observations: list[np.ndarray]) -> np.ndarray:
+            rows = len(observations[0])
+            if rows not in by_batch_size:
+                by_batch_size.clear()
+                by_batch_size[rows] = Exploration(self.config, self.policy.head, rows, self.parameter_noise)
+            return by_batch_size[rows].noise_for(observations, rng, self._epsilon)
+
+        return draw
+
+    def _forget_traces(self) -> None:
+        super()._forget_traces()
+        if self.parameter_noise is not None:
+            self.parameter_noise.forget_traces()
 
     @property
     def _learners(self) -> Communicator:

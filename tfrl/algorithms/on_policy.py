@@ -24,8 +24,8 @@ from tfrl.learning.descent import evaluate_loss
 from tfrl.learning.passes import run_passes
 from tfrl.models.factory import NetworkFactory
 from tfrl.models.networks import Network
+from tfrl.storage.plain import load_plain_state, name_unsaved, plain_state, unsaved
 from tfrl.storage.rollouts import save_rollout
-from tfrl.storage.state import load_plain_state, plain_state
 
 
 class OnPolicyTrainer(ActorCritic):
@@ -38,6 +38,8 @@ class OnPolicyTrainer(ActorCritic):
 
     def collect(self) -> Rollout:
         batch = self.rollout(self.config.rollout_steps, self.config.finishes_episodes)
+        if self.config.sequence_model == "snail":
+            self._check_episode_bound(batch)
         if self.config.keep_episodes and self._folder is not None:
             save_rollout(self._folder.path, self.steps, self._agent, batch, self.communicator)
         return batch
@@ -172,7 +174,10 @@ class OnPolicyTrainer(ActorCritic):
             advantages += communicator.max(tf.reduce_max(tf.where(batch.mask, -advantages, -np.inf)))
         if config.popart and self.critic is not None:
             self.popart.update(means[1], variances[1], [self.critic.output_layer])
+        extremes = [tf.reduce_max(tf.where(batch.mask, sign * batch.values, -np.inf)) for sign in (-1, 1)]
         self.record({
+            "min_value": -extremes[0] / config.reward_scale,
+            "max_value": extremes[1] / config.reward_scale,
             "mean_value": means[2] / config.reward_scale,
             "std_value": tf.sqrt(variances[2]) / config.reward_scale,
             "explained_variance": 1 - variances[3] / variances[1],
@@ -189,6 +194,15 @@ class OnPolicyTrainer(ActorCritic):
             critic_loss, critic_metrics = evaluate_loss(self.critic_loss, "critic_loss", batch)
         losses = {"policy_loss": policy_loss, "critic_loss": critic_loss}
         return policy_loss + self.config.vf_coef * critic_loss, losses | policy_metrics | critic_metrics
+
+    def _check_episode_bound(self, batch: Rollout) -> None:
+        """Beyond its bound, SNAIL would act on less of an episode than it is trained on."""
+        bound = time_limit(self._pool.first)
+        if self.communicator.max(batch.episode_steps[batch.mask].max()) >= bound:
+            raise UsageError(
+                f"SNAIL was built for episodes of at most {bound} steps, and one was longer. "
+                "Give the outermost wrapper an episode_bound attribute with the true bound."
+            )
 
     def _plan(self, batch: Rollout, passes: int) -> Plan:
         config, size = self.config, self.config.batch_size
@@ -216,6 +230,8 @@ class OnPolicyTrainer(ActorCritic):
             self.critic = factory.critic(torso=self.policy.torso if config.share_network else None)
         else:
             self._baseline = make_baseline(config.baseline, any(p.is_image for p in factory.preprocessor.layout.parts))
+            name_unsaved("baseline", {} if self.inference_only else unsaved(vars(self._baseline)))
+        self._state.ignore("_baseline")
         self._assemble_learning(
             self.policy.trainable_variables, [] if self.critic is None else self.critic.trainable_variables
         )
@@ -228,7 +244,7 @@ class OnPolicyTrainer(ActorCritic):
             raise UsageError("repeat_trial_seed would be ignored: this environment has sample_tasks. Remove it.")
         if config.sequence_model is not None and time_limit(self._pool.first) == 1:
             raise UsageError("Episodes of one step leave nothing to remember. Set episodes_per_trial.")
-        if config.keep_episodes and config.run_dir is None and not self.inference_only:
+        if config.keep_episodes and "keep_episodes" in self._given and config.run_dir is None:
             raise UsageError("keep_episodes needs a run_dir to keep them in.")
 
     def _remembering_critic(self) -> Network | None:

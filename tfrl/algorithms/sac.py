@@ -1,3 +1,4 @@
+import copy
 import math
 
 import tensorflow as tf
@@ -7,6 +8,7 @@ from tfrl.algorithms.off_policy import OffPolicyTrainer
 from tfrl.config.base import Metrics
 from tfrl.config.off_policy import SACConfig
 from tfrl.experience.batches import Transitions
+from tfrl.learning.descent import evaluate_loss
 from tfrl.models.unit_heads import SquashedGaussianHead
 
 
@@ -36,10 +38,23 @@ class SAC(OffPolicyTrainer):
         )
 
     def policy_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
-        """α log π − min Q, and the loss that moves α to hold the target entropy."""
+        """α log π − min Q."""
         actions, log_probs = self.policy.head.sample(self.policy(batch.observations, training=True), batch.random)
         values = tf.reduce_min(self.q_values(batch.observations, actions), 0)
-        loss = -batch.mean(self.popart.normalize(values - self.temperature() * log_probs))
+        return -batch.mean(self.popart.normalize(values - self.temperature() * log_probs)), {}
+
+    def temperature_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
+        """log α (entropy − target): α rises while the policy's entropy is below its target."""
+        actions, log_probs = self.policy.head.sample(self.policy(batch.observations), batch.random)
+        entropy = batch.mean(-log_probs)
         target = -actions.shape[-1] if self.config.target_entropy is None else self.config.target_entropy
-        surplus = self.log_temperature * tf.stop_gradient(batch.mean(-log_probs - target))
-        return loss + surplus, {"entropy": batch.mean(-log_probs), "temperature": self.temperature()}
+        loss = self.log_temperature * tf.stop_gradient(batch.mean(-log_probs - target))
+        return loss, {"entropy": entropy, "temperature": self.temperature()}
+
+    def _policy_objective(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
+        """One optimizer steps on both losses. They get the same noise, so XLA computes the sample once."""
+        same_batch = batch._replace(random=copy.copy(batch.random))
+        policy_loss, metrics = evaluate_loss(self.policy_loss, "policy_loss", batch)
+        temperature_loss, temperature_metrics = evaluate_loss(self.temperature_loss, "temperature_loss", same_batch)
+        losses = {"policy_loss": policy_loss, "temperature_loss": temperature_loss}
+        return policy_loss + temperature_loss, temperature_metrics | metrics | losses

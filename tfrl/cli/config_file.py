@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config.errors import UsageError
-from tfrl.config.fields import canonical
+from tfrl.config.fields import canonical, check_nesting, too_deep
 
 
 def read_config_file(path: str) -> dict[str, Any]:
@@ -17,11 +17,14 @@ def read_config_file(path: str) -> dict[str, Any]:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise too_deep(path) from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
             f"{path} is not valid TOML: {error}. Write one `name = value` on each line, with text in "
             'straight quotes ("CartPole-v1"), true and false in lower case, and numbers like 0.5 or 1e6.'
         ) from None
+    check_nesting(table, path)
     settings: dict[str, Any] = {}
     for key, value in table.items():
         if canonical(key) in settings:

@@ -1,6 +1,7 @@
 """The flags of a config class."""
 
 import argparse
+import inspect
 import re
 from typing import Any
 
@@ -11,7 +12,7 @@ def add_settings(parser: argparse.ArgumentParser, config_class: type) -> None:
     """A flag for each setting, grouped by the class that introduces it. Flags not given are left out of the result."""
     groups: dict[type, Any] = {}
     for name, setting in settings_of(config_class).items():
-        home = next(c for c in reversed(config_class.__mro__) if name in vars(c).get("__annotations__", ()))
+        home = next(c for c in reversed(config_class.__mro__) if name in inspect.get_annotations(c))
         if home not in groups:
             documented = (home.__doc__ or "").startswith("Settings")
             groups[home] = parser.add_argument_group(
@@ -25,8 +26,8 @@ def add_settings(parser: argparse.ArgumentParser, config_class: type) -> None:
             options = {"action": argparse.BooleanOptionalAction}
         text = f"{setting.help} {default_text(setting)}".strip().replace("%", "%%")
         groups[home].add_argument(setting.flag, dest=name, default=argparse.SUPPRESS, help=text, **options)
-    # Numbers such as -1e3 are values, though argparse takes them for flags.
-    parser._negative_number_matcher = re.compile(r"^-\.?\d")
+    # Numbers such as -1e3 and -inf are values, though argparse takes them for flags.
+    parser._negative_number_matcher = re.compile(r"^-(\.?\d|inf)")
 
 
 def given_settings(options: argparse.Namespace, config_class: type) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """How a command starts TensorFlow quietly, and how it ends."""
 
 import argparse
-import atexit
 import gc
 import os
 import sys
@@ -11,11 +10,13 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tfrl import backend
-from tfrl.config.errors import NumericalError, UsageError, suggestion
+from tfrl.config.errors import NumericalError, UsageError, WriteError, suggestion
 from tfrl.distributed.communicator import world
-from tfrl.distributed.launch import launched_rank, launched_size
+from tfrl.distributed.launch import launched_rank, run_alone
+from tfrl.loading import check_may_open, load
 from tfrl.messages import native_stderr_muted
-from tfrl.storage.files import WriteError
+from tfrl.storage.run_folder import RunFolder
+from tfrl.streams import GlobalGenerators
 
 
 class Parser(argparse.ArgumentParser):
@@ -40,6 +41,9 @@ class Parser(argparse.ArgumentParser):
             raise self.unknown(extra[0].partition("=")[0])
         return options
 
+    def add_trust(self) -> None:
+        self.add_argument("--trust", action="store_true", help="Import and run the code that the run's files name.")
+
     def unknown(self, word: str) -> UsageError:
         if not word.startswith("-"):
             return UsageError(f"{word!r} belongs to no flag. See {self.prog} --help.")
@@ -57,31 +61,40 @@ def start_tensorflow() -> None:
     gc.freeze()
 
 
+def open_for_inference(run: str, trust: bool, best: bool) -> Any:
+    """The networks of a stored run, in a process that needs no MPI."""
+    run_alone()
+    stored = RunFolder(run).read_config()
+    check_may_open(stored, run, trust)
+    start_tensorflow()
+    GlobalGenerators.own(stored.settings["seed"])
+    return load(run, trust=trust, inference_only=True, best=best)
+
+
 def run_command(main: Callable[[list[str]], None]) -> NoReturn:
     """Run a command. A user's mistake ends it with status 2 and no traceback."""
-    status = 0
     try:
         main(sys.argv[1:])
     except UsageError as error:
         _fail(f"error: {error}", 2)
     except (NumericalError, WriteError) as error:
         _fail(f"error: {error}", 1)
+    except MemoryError as error:
+        _fail(f"error: Out of memory. {error} Lower num_envs, the rollout's length or batch_size.", 1)
     except KeyboardInterrupt:
-        status = 130
-    if launched_size() > 1 or status:
-        sys.exit(status)
-    # Taking TensorFlow apart object by object would add most of a second.
-    atexit._run_exitfuncs()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)
+        sys.exit(130)
+    sys.exit(0)
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    if launched_size() > 1 and world.cache_info().currsize:
+    if world.cache_info().currsize and world().size > 1:
         world().abort(message, status, shared=True)  # type: ignore[attr-defined]
-    if launched_rank() == 0:
-        print(message, file=sys.stderr)
-    else:
+    try:
+        rank = launched_rank()
+    except UsageError:  # the error may be that the launcher cannot be asked
+        rank = 0
+    if rank:
         time.sleep(1)  # a launcher ends all ranks when one fails, and rank 0 has yet to say why
+    else:
+        print(message, file=sys.stderr)
     sys.exit(status)

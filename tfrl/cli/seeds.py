@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tfrl.distributed.launch import usable_cores
+from tfrl.distributed.machine import core_count
+from tfrl.interrupts import STOP_SIGNALS
 
 
 def train_seeds(arguments: list[str], seeds: list[int], run_dir: Path, workers: int) -> int:
@@ -39,7 +40,8 @@ def train_seeds(arguments: list[str], seeds: list[int], run_dir: Path, workers: 
         for child in children:
             child.send_signal(number)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, pass_on)
-    with concurrent.futures.ThreadPoolExecutor(max(1, len(usable_cores()) // workers)) as pool:
+    for number in STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, pass_on)
+    with concurrent.futures.ThreadPoolExecutor(max(1, core_count() // workers)) as pool:
         return max(pool.map(train, seeds))

@@ -5,12 +5,14 @@ from typing import Any, ClassVar, Literal
 
 from tfrl.config.errors import UsageError
 from tfrl.config.fields import Needs, setting, settings_of
+from tfrl.config.limits import MAX_ENVS, MAX_REPEATS, MAX_WIDTH
 
 OPTIMIZERS = ("adam", "adamw", "adamax", "adagrad", "lion", "nadam", "rmsprop", "sgd")
 Activation = Literal["tanh", "relu", "elu", "gelu", "selu", "silu", "leaky_relu", "sigmoid"]
 Metrics = dict[str, Any]
 
 BUILT_IN_NETWORK = Needs("a network that tfrl builds, and yours are complete", lambda config: config.builds_a_network)
+BUILT_IN_ENCODER = Needs("the built-in encoder", lambda config: config.encoder is None and config.builds_a_network)
 NAMED_OPTIMIZER = Needs(
     "an optimizer given by name, since a Keras optimizer brings its own rate",
     lambda config: isinstance(config.optimizer, str),
@@ -27,6 +29,8 @@ REPORTING = frozenset(
         "checkpoint_every",
         "keep_checkpoints",
         "keep_episodes",
+        "restore_episodes",
+        "check_env",
         "run_eagerly",
         "jit_compile",
         "total_steps",
@@ -58,31 +62,46 @@ class Config:
     action_masks: bool = setting(False, "Obey info['action_mask'] or env.action_masks().")
     action_low: tuple[float, ...] | None = setting(None, "Narrower lower bounds of a Box action: one, or one each.")
     action_high: tuple[float, ...] | None = setting(None, "Narrower upper bounds of a Box action.")
+    check_env: bool = setting(
+        True, "Refuse Gymnasium's normalising wrappers, and resuming on an environment whose spec has changed."
+    )
+    restore_episodes: bool = setting(
+        True, "Return to an interrupted episode by replaying its actions. Turn it off for a physical system."
+    )
 
     total_steps: int = setting(100_000, "The budget of environment steps.", low=1)
     seed: int = setting(0, "The root of every random stream.", low=0)
-    num_envs: int = setting(8, "Copies of the environment, over all workers.", low=1)
+    num_envs: int = setting(8, "Copies of the environment, over all workers.", low=1, high=MAX_ENVS)
     gamma: float = setting(0.99, "The discount factor.", low=0, high=1)
 
     policy: Any = setting(None, "Your own complete policy: a Keras model, or module:name.")
     encoder: Any = setting(
         None, "Your own map from observations to features: a Keras model, or module:name.", needs=BUILT_IN_NETWORK
     )
-    hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", low=1, needs=BUILT_IN_NETWORK)
+    hidden_sizes: tuple[int, ...] = setting(
+        (64, 64), "Widths of the hidden layers.", low=1, high=MAX_WIDTH, needs=BUILT_IN_NETWORK
+    )
     activation: Activation = setting("tanh", "Activation of the hidden layers.", needs=BUILT_IN_NETWORK)
     layer_norm: bool = setting(False, "Put LayerNorm before each hidden activation.", needs=BUILT_IN_NETWORK)
     image_model: Literal["nature", "small"] = setting(
         "nature",
         "The convolutions for images: those of DQN, or two of 16 filters.",
-        needs=Needs("the built-in encoder", lambda config: config.encoder is None and BUILT_IN_NETWORK.holds(config)),
+        needs=BUILT_IN_ENCODER,
     )
-    image_size: tuple[int, int] | None = setting(None, "Resize images to this height and width.", low=1)
-    normalize_observations: bool = setting(True, "Standardise vector observations by running statistics.")
-    observation_clip: float = setting(
-        10.0,
-        "Clip standardised observations to this size.",
-        above=0,
-        needs=Needs("normalize_observations", lambda config: config.normalize_observations),
+    image_padding: Literal["valid", "same"] | None = setting(
+        None, "The padding of those convolutions. Unset: valid for nature, and same for small.", needs=BUILT_IN_ENCODER
+    )
+    image_layout: tuple[str, ...] | None = setting(
+        None,
+        "The axes of uint8 arrays, such as hwc, chw or cchw, or vector for no image: one, or one each. "
+        "Unset: chosen from the shape.",
+    )
+    image_size: tuple[int, int] | None = setting(None, "Resize images to this height and width.", low=1, high=MAX_WIDTH)
+    normalize_observations: bool = setting(
+        True, "Standardise vectors by running statistics, and scale images by the largest values seen."
+    )
+    observation_clip: float | None = setting(
+        10.0, "Clip vectors to this size, after standardising. Without that, it applies only if you give it.", above=0
     )
 
     optimizer: Any = setting("adam", "A name, or a Keras optimizer.", names=OPTIMIZERS)
@@ -106,7 +125,7 @@ class Config:
     eval_every: int | None = setting(
         None, "Steps between evaluations; 0 is never. Unset: a tenth of total_steps, at least 5,000.", low=0
     )
-    eval_episodes: int = setting(10, "Episodes in each evaluation.", low=1)
+    eval_episodes: int = setting(10, "Episodes in each evaluation.", low=1, high=MAX_REPEATS)
     checkpoint_every: int | None = setting(
         None, "Steps between checkpoints; 0 saves only on stopping. Unset: every three minutes.", low=0
     )

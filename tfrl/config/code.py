@@ -3,6 +3,7 @@
 import functools
 import importlib
 import json
+import math
 import sys
 from typing import Any
 
@@ -62,12 +63,31 @@ def recorded(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     if hasattr(value, "apply_gradients") and hasattr(value, "get_config"):
-        value = sys.modules["keras"].optimizers.serialize(value)
-        value["config"].pop("name")
+        value = serialized_optimizer(value)
+    if isinstance(value, float) and math.isinf(value):
+        return str(value)  # JSON has no infinity
     try:
         return json.loads(json.dumps(_tagged(value), default=lambda number: number.item()))
     except (AttributeError, ValueError):
         return name_of(value)
+
+
+def serialized_optimizer(optimizer: Any) -> dict[str, Any]:
+    """A Keras optimizer as JSON data, from which Keras can make it again."""
+    optimizers = sys.modules["keras"].optimizers
+    try:
+        serialized = optimizers.serialize(optimizer)
+    except NotImplementedError:
+        raise uncopyable(optimizer) from None
+    serialized["config"].pop("name", None)
+    return dict(serialized)
+
+
+def uncopyable(optimizer: object) -> UsageError:
+    return UsageError(
+        f"tfrl copies and stores its optimizer, and Keras cannot copy your {type(optimizer).__name__}. Make its "
+        "schedule a class with get_config, and decorate that with @keras.saving.register_keras_serializable()."
+    )
 
 
 def _tagged(value: Any) -> Any:
@@ -108,13 +128,28 @@ def is_unimportable(value: Any, here: bool = False) -> bool:
 def check_agreement(stored: dict[str, Any], asked: dict[str, Any], place: object) -> None:
     """Refuse recorded settings that would change what a stored run learns."""
     differences = [
-        f"{name} is {json.dumps(stored[name])} there and {json.dumps(value)} here"
-        for name, value in asked.items()
-        if name in stored and name not in REPORTING and value != stored[name]
-        and not is_unimportable(value) and not is_unimportable(stored[name])
-    ]  # fmt: skip
+        f"{name} is {json.dumps(stored[name])} there and {json.dumps(asked[name])} here"
+        for name in contradictions(stored, asked)
+    ]
     if differences:
         raise UsageError(
             f"These settings contradict the run in {place}: {'; '.join(differences)}. "
             "Use the stored values, or start a new run in another folder."
         )
+
+
+def contradictions(stored: dict[str, Any], asked: dict[str, Any]) -> list[str]:
+    """The names of the settings that affect learning, and that both have with different values."""
+    shared = [name for name in asked if name in stored and name not in REPORTING]
+    return [name for name in shared if _contradicts(name, stored[name], asked[name])]
+
+
+def _contradicts(name: str, stored: Any, asked: Any) -> bool:
+    """Whether two recorded values differ for certain. One that cannot be imported may be any code, but not none."""
+    if name == "wrappers":
+        return len(stored) != len(asked) or any(map(_contradicts, ["wrapper"] * len(stored), stored, asked))
+    if not (is_unimportable(stored) or is_unimportable(asked)):
+        return bool(stored != asked)
+    if name in ("algo", "env"):
+        return False
+    return any(value in (None, {}) or (isinstance(value, str) and ":" not in value) for value in (stored, asked))

@@ -12,6 +12,18 @@ class NumericalError(FloatingPointError):
     """NaN or infinity came from an environment or a loss."""
 
 
+class WriteError(OSError):
+    """A file could not be written, and what it was to replace is as it was."""
+
+
+class RankFailed(RuntimeError):
+    """Another rank raised an exception, in work that all ranks did together."""
+
+
+class Abandoned(BaseException):
+    """A rollout or an evaluation was given up, and has changed nothing. An environment cannot catch it by mistake."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence with the known name nearest to `name`, or with all of them if they are few."""
     by_lower = {option.lower(): option for option in known}

@@ -16,6 +16,8 @@ from typing import Any, Literal, NamedTuple
 from tfrl.config.errors import UsageError, suggestion
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+#: The deepest nesting of lists and tables in a setting.
+MAX_NESTING = 32
 
 
 class Needs(NamedTuple):
@@ -32,16 +34,19 @@ def setting(
     low: float | None = None,
     above: float | None = None,
     high: float | None = None,
+    infinite: bool = False,
     names: tuple[str, ...] = (),
     needs: Needs | None = None,
 ) -> Any:
     """A config field with its help text and limits.
 
-    `low` and `high` are inclusive and `above` is exclusive. `names` lists the built-in choices of
-    a field that also takes an object or a `module:name`.
+    `low` and `high` are inclusive and `above` is exclusive. `infinite` allows ±inf. `names` lists
+    the built-in choices of a field that also takes an object or a `module:name`.
     """
     details = {"help": help, "low": low, "above": above, "high": high, "names": names, "needs": needs}
     metadata = {key: value for key, value in details.items() if value not in (None, "", ())}
+    if infinite:
+        metadata["infinite"] = True
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -59,6 +64,7 @@ class Setting:
     low: float | None = None
     above: float | None = None
     high: float | None = None
+    infinite: bool = False
     names: tuple[str, ...] = ()
     needs: Needs | None = None
 
@@ -76,6 +82,7 @@ class Setting:
 
     def read(self, value: Any) -> Any:
         """`value`, as typed in Python, a file or a flag, in this setting's type and within its limits."""
+        check_nesting(value, self.name)
         if value is None or (isinstance(value, str) and value.strip().lower() == "none"):
             if self.optional:
                 return None
@@ -122,6 +129,8 @@ class Setting:
             number = Decimal(str(value).strip().replace("\N{MINUS SIGN}", "-"))
         except InvalidOperation:
             self._refuse(wanted, value, " Write numbers like 0.5, 1e6 or 1_000_000.")
+        if self.infinite and number.is_infinite():
+            return float(number)
         if not number.is_finite() or not math.isfinite(number) or (kind is int and number != int(number)):
             self._refuse(wanted, value)
         return kind(number)
@@ -133,7 +142,7 @@ class Setting:
             (self.high, "at most", self.high is None or number <= self.high),
         ]
         if not all(holds for _, _, holds in limits):
-            wanted = " and ".join(f"{words} {limit}" for limit, words, _ in limits if limit is not None)
+            wanted = " and ".join(f"{words} {limit:,}" for limit, words, _ in limits if limit is not None)
             self._refuse(wanted, number)
         return number
 
@@ -143,6 +152,9 @@ class Setting:
             mapping = json.loads(value) if isinstance(value, str) else value
         except json.JSONDecodeError:
             self._refuse(wanted, value)
+        except RecursionError:
+            raise too_deep(self.name) from None
+        check_nesting(mapping, self.name)
         return dict(mapping) if isinstance(mapping, Mapping) else self._refuse(wanted, value)
 
     def _read_choice(self, value: Any) -> Any:
@@ -150,6 +162,19 @@ class Setting:
         if canonical(str(value)) not in options:
             self._refuse(f"one of {', '.join(options)}", value, suggestion(str(value), options) * (len(options) > 3))
         return options[canonical(str(value))]
+
+
+def check_nesting(value: object, name: str, depth: int = 0) -> None:
+    """Refuse lists and dicts that are nested more deeply than any real setting."""
+    if depth > MAX_NESTING:
+        raise too_deep(name)
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            check_nesting(item, name, depth + 1)
+
+
+def too_deep(name: str) -> UsageError:
+    return UsageError(f"{name} is nested more than {MAX_NESTING} levels deep. Flatten it.")
 
 
 def canonical(name: str) -> str:

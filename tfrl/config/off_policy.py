@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 from tfrl.config.base import BUILT_IN_NETWORK, Activation, CriticConfig, scheduled
 from tfrl.config.errors import UsageError
 from tfrl.config.fields import Needs, setting
+from tfrl.config.limits import MAX_BATCH_STEPS, MAX_REPEATS, check_batch_steps
 
 BUILT_IN_CRITIC = Needs("the built-in critic", lambda config: config.critic is None)
 HER = Needs("her", lambda config: config.her)
@@ -27,23 +28,27 @@ class OffPolicyConfig(CriticConfig):
     num_envs: int = 1
     hidden_sizes: tuple[int, ...] = (128, 128)
     activation: Activation = "relu"
-    observation_clip: float = 5.0
+    observation_clip: float | None = 5.0
     popart_rate: float = 1e-3
     log_every: int = 1000
 
     buffer_size: int = setting(1_000_000, "Observations that the replay holds, over all workers.", low=2)
     replay_buffer: Any = setting(None, "Your own replay: a class like tfrl.ReplayBuffer, or an instance.")
     learning_starts: int = setting(1000, "Steps of uniform actions before the first update.", low=0)
-    train_freq: int = setting(50, "Steps of each environment in a round.", low=1)
+    train_freq: int = setting(50, "Steps of each environment in a round.", low=1, high=MAX_BATCH_STEPS)
     gradient_steps: int | None = setting(
-        None, "Updates in a round. Unset: one per collected step (dqn: one per four).", low=1
+        None, "Updates in a round. Unset: one per collected step (dqn: one per four).", low=1, high=MAX_REPEATS
     )
-    batch_size: int = setting(128, "Transitions in a minibatch, over all workers.", low=1)
+    batch_size: int = setting(128, "Transitions in a minibatch, over all workers.", low=1, high=MAX_BATCH_STEPS)
     tau: float = setting(0.005, "How far targets move toward their networks.", above=0, high=1)
     target_update: Literal["step", "round"] = setting("step", "Move targets with each policy update, or once a round.")
-    policy_delay: int = setting(1, "Critic updates for each update of the policy and the targets.", low=1)
+    policy_delay: int = setting(
+        1, "Critic updates for each update of the policy and the targets.", low=1, high=MAX_REPEATS
+    )
     clip_targets: bool = setting(False, "Clip targets to the returns that the rewards seen so far allow.")
-    target_range: tuple[float, float] | None = setting(None, "Clip targets to this range of scaled returns.")
+    target_range: tuple[float, float] | None = setting(
+        None, "Clip targets to this range of scaled returns. An end can be inf or -inf.", infinite=True
+    )
     policy_l2: float = setting(
         0.0,
         "Weight of the L2 penalty on the policy's hidden kernels.",
@@ -95,6 +100,7 @@ class OffPolicyConfig(CriticConfig):
 
     def check(self) -> None:
         super().check()
+        check_batch_steps("num_envs × train_freq", self.num_envs * self.train_freq)
         if self.clip_targets and self.gamma == 1:
             raise UsageError("clip_targets has no bound at gamma=1. Give target_range instead.")
         if self.target_range and self.target_range[0] >= self.target_range[1]:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from tfrl.config.base import CriticConfig
 from tfrl.config.errors import UsageError
 from tfrl.config.fields import Needs, setting
+from tfrl.config.limits import MAX_BATCH_STEPS, MAX_REPEATS, MAX_WIDTH, check_batch_steps
 
 MEMORY = Needs("sequence_model", lambda config: config.sequence_model is not None)
 TRIALS = Needs("episodes_per_trial", lambda config: config.episodes_per_trial)
@@ -20,12 +21,14 @@ SEPARATE_CRITIC = Needs(
 class OnPolicyConfig(CriticConfig):
     """Settings of VPG, NPG, TRPO and PPO."""
 
-    rollout_steps: int = setting(256, "Steps of each environment in an iteration.", low=1)
+    rollout_steps: int = setting(256, "Steps of each environment in an iteration.", low=1, high=MAX_BATCH_STEPS)
     whole_episodes: bool | None = setting(
         None, "Run on past rollout_steps until each episode ends. Unset: with episodes_per_trial or SNAIL."
     )
     keep_episodes: bool = setting(False, "Save every rollout under episodes/ in the run folder.")
-    batch_size: int = setting(256, "Steps in a minibatch, over all workers; 0 is the whole rollout.", low=0)
+    batch_size: int = setting(
+        256, "Steps in a minibatch, over all workers; 0 is the whole rollout.", low=0, high=MAX_BATCH_STEPS
+    )
     gae_lambda: float = setting(0.95, "The lambda of generalised advantage estimation.", low=0, high=1)
     value_target: Literal["gae", "reward_to_go"] = setting(
         "gae", "What the baseline learns: advantage plus value, or the discounted rewards."
@@ -37,8 +40,12 @@ class OnPolicyConfig(CriticConfig):
     positive_advantage: bool = setting(False, "Subtract the least advantage from all.")
     ent_coef: float = setting(0.0, "Weight of the entropy bonus.", low=0)
     final_ent_coef: float | None = setting(None, "Move that weight linearly to this value.", low=0)
-    initial_log_std: float = setting(-0.5, "The starting log standard deviation of Gaussian actions.")
-    critic_epochs: int = setting(10, "Passes of the critic over each rollout.", low=0, needs=SEPARATE_CRITIC)
+    initial_log_std: float = setting(
+        -0.5, "The starting log standard deviation of Gaussian actions, where they span -1 to 1."
+    )
+    critic_epochs: int = setting(
+        10, "Passes of the critic over each rollout.", low=0, high=MAX_REPEATS, needs=SEPARATE_CRITIC
+    )
     critic_optimizer: Any = setting(None, needs=SEPARATE_CRITIC)
     critic_learning_rate: float | None = setting(
         None,
@@ -61,10 +68,15 @@ class OnPolicyConfig(CriticConfig):
         64,
         "Units of the GRU or LSTM. SNAIL's filters and keys are a quarter of this.",
         low=1,
+        high=MAX_WIDTH,
         needs=Needs("sequence_model=gru, lstm or snail", lambda c: c.sequence_model in ("gru", "lstm", "snail")),
     )
-    encoder_sizes: tuple[int, ...] = setting((), "Widths of dense layers before the memory.", low=1, needs=MEMORY)
-    episodes_per_trial: int | None = setting(None, "Train on trials of this many episodes of one task.", low=1)
+    encoder_sizes: tuple[int, ...] = setting(
+        (), "Widths of dense layers before the memory.", low=1, high=MAX_WIDTH, needs=MEMORY
+    )
+    episodes_per_trial: int | None = setting(
+        None, "Train on trials of this many episodes of one task.", low=1, high=MAX_REPEATS
+    )
     repeat_trial_seed: bool = setting(
         True, "Without sample_tasks, make a task by repeating one seed through the trial.", needs=TRIALS
     )
@@ -89,6 +101,7 @@ class OnPolicyConfig(CriticConfig):
 
     def check(self) -> None:
         super().check()
+        check_batch_steps("num_envs × rollout_steps", self.num_envs * self.rollout_steps)
         if self.episodes_per_trial and self.sequence_model is None:
             raise UsageError("episodes_per_trial needs a policy with memory. Set sequence_model to gru, lstm or snail.")
         if self.sequence_model == "snail" and not self.finishes_episodes:
@@ -116,7 +129,7 @@ class PPOConfig(OnPolicyConfig):
 
     batch_size: int = 512
     max_grad_norm: float | None = 0.5
-    update_epochs: int = setting(10, "Passes of the policy over each rollout.", low=1)
+    update_epochs: int = setting(10, "Passes of the policy over each rollout.", low=1, high=MAX_REPEATS)
     clip_range: float = setting(0.2, "How far the probability ratio may move from 1.", above=0)
     target_kl: float | None = setting(None, "Stop the policy's passes at 1.5 times this KL.", above=0)
 
@@ -127,7 +140,7 @@ class NPGConfig(OnPolicyConfig):
 
     target_kl: float = setting(0.01, "The trust region: the KL of one step.", above=0)
     final_target_kl: float | None = setting(None, "Move the trust region linearly to this value.", low=0)
-    cg_iters: int = setting(15, "Iterations of conjugate gradient.", low=1)
+    cg_iters: int = setting(15, "Iterations of conjugate gradient.", low=1, high=MAX_REPEATS)
     cg_damping: float = setting(0.1, "Added to the Fisher matrix's diagonal.", low=0)
     # The policy takes no optimizer steps, so these settings reach only the critic.
     learning_rate: float = setting(
@@ -156,5 +169,5 @@ class NPGConfig(OnPolicyConfig):
 class TRPOConfig(NPGConfig):
     """Settings of TRPO."""
 
-    backtrack_iters: int = setting(10, "Step sizes that the line search tries.", low=1)
+    backtrack_iters: int = setting(10, "Step sizes that the line search tries.", low=1, high=MAX_REPEATS)
     backtrack_coeff: float = setting(0.8, "Ratio of each step size to the one before.", above=0, high=1)

@@ -31,7 +31,9 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
         DDPGConfig: {
             "steps_per_iteration": 100, "gradient_steps": 50, "batch_size": 64, "tau": 0.01,
             "buffer_size": 1_000_000, "learning_starts": 10_000, "action_noise": "ou", "action_noise_scale": 0.3,
-            "saturation_penalty": 0.0, "her_k": 4, "with_her": {"target_update": "round"},
+            "saturation_penalty": 0.0, "learning_rate": 1e-4, "critic_learning_rate": 1e-3,
+            "normalize_observations": False, "her_k": 4,
+            "with_her": {"target_update": "round", "clip_targets": True},
         },
     },
     "baselines": {
@@ -65,6 +67,16 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
             "eval_episodes": 1000,
         },
         PPOConfig: {"update_epochs": 2, "share_network": True, "vf_coef": 1.0},
+    },
+    "rl2-original": {
+        OnPolicyConfig: {
+            "total_steps": 12_500_000, "sequence_model": "gru", "sequence_units": 256, "hidden_sizes": (),
+            "encoder_sizes": (), "keyed_memory": False, "share_network": False, "num_envs": 2500, "rollout_steps": 1,
+            "whole_episodes": True, "batch_size": 0, "gae_lambda": 0.3, "ent_coef": 0.01, "learning_rate": 3e-4,
+            "critic_learning_rate": 1e-3, "critic_epochs": 80, "max_grad_norm": None, "popart": False,
+            "normalize_observations": False, "value_target": "reward_to_go", "eval_episodes": 1000,
+        },
+        PPOConfig: {"update_epochs": 1000, "target_kl": 0.01},
     },
     "rl2-pixels": {
         OnPolicyConfig: {

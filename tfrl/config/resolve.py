@@ -1,6 +1,7 @@
 """From defaults, a preset and the user's settings to one config."""
 
 import dataclasses
+import inspect
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -26,15 +27,6 @@ ConfigT = TypeVar("ConfigT", bound=Config)
 
 class Stored(dict[str, Any]):
     """The settings of a stored run, which take the place of a preset when it is loaded."""
-
-
-#: Settings that some stored runs lack, with the values that train as those runs did.
-LATER_SETTINGS = {"saturation_penalty": 0.0}
-
-
-def later_settings(config_class: type[Config], stored: dict[str, Any]) -> dict[str, Any]:
-    """What those settings are for a stored run."""
-    return {name: stored.get(name, then) for name, then in LATER_SETTINGS.items() if name in settings_of(config_class)}
 
 
 def read_settings(config_class: type[Config], given: dict[str, Any]) -> dict[str, Any]:
@@ -86,6 +78,8 @@ def resolve(
     length = "rollout_steps" if "rollout_steps" in known else "train_freq"
     if (total := values.pop("steps_per_iteration", None)) and length not in given:
         values[length] = -(-total // values["num_envs"])
+    if not values.get("normalize_observations", known["normalize_observations"].default):
+        values.setdefault("observation_clip", None)  # the usual limit is in standard deviations
 
     config = config_class(**values)
     for name, value in given.items():
@@ -100,7 +94,7 @@ def resolve(
 def check_config_class(config_class: type) -> None:
     """Refuse the ways to write a `Config` in which a field would silently not be one."""
     name, members = config_class.__qualname__, vars(config_class)
-    annotated = members.get("__annotations__", {})
+    annotated = inspect.get_annotations(config_class)
     if not issubclass(config_class, Config):
         raise UsageError(f"{name} must extend its parent's, as in `class Config(tfrl.PPO.Config)`.")
     if annotated and "__dataclass_fields__" not in members:

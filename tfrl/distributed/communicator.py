@@ -1,10 +1,11 @@
 """What ranks do together. One process is a communicator of size 1, which needs no MPI."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from tfrl.config.errors import UsageError
+from tfrl.config.errors import Abandoned, NumericalError, RankFailed, UsageError, WriteError
 from tfrl.distributed.launch import launched_size
 
 T = TypeVar("T")
@@ -17,6 +18,8 @@ class Communicator:
     size = local_size = 1
     #: This rank's share of its machine's cores, where it has to share them.
     threads = 0
+    #: The last exception that `together` raised on every rank.
+    shared_failure: BaseException | None = None
 
     @property
     def works_in_xla(self) -> bool:
@@ -50,17 +53,36 @@ class Communicator:
         return self.broadcast(self.gather(value))
 
     def on_root(self, function: Callable[[], T]) -> T:
-        """Call `function` on rank 0, and give every rank its result or its `UsageError`."""
+        """Call `function` on rank 0, and give every rank its result or its failure."""
         result: Any = None
-        try:
+        with self.together():
             if self.rank == 0:
                 result = function()
-        except UsageError as error:
-            result = error
-        result = self.broadcast(result)
-        if isinstance(result, UsageError):
-            raise result
-        return result
+        return self.broadcast(result)
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """Work without collectives that fails on all ranks if it fails on any, so that they can still save."""
+        failure: BaseException | None = None
+        try:
+            yield
+        except (Exception, Abandoned) as error:
+            if self.size == 1:
+                raise
+            failure = error
+        if self.sum(int(failure is not None)):
+            self.shared_failure = self._agree_on(failure)
+            raise self.shared_failure
+
+    def _agree_on(self, failure: BaseException | None) -> BaseException:
+        """What this rank raises: its own exception, or else one that tells of the first other's."""
+        report = failure
+        if type(failure) not in (type(None), Abandoned, UsageError, NumericalError, WriteError):
+            report = RankFailed(f"Rank {self.rank} raised {failure!r}.")
+        errors = [each for each in self.gather_all(report) if each is not None and not isinstance(each, Abandoned)]
+        if not errors:
+            return Abandoned()
+        return failure if isinstance(failure, Exception) else errors[0]
 
     def share(self, count: int, rank: int | None = None) -> range:
         """The indices, out of `count`, that belong to a rank."""

@@ -1,6 +1,5 @@
 """Starting ranks, and recognising that a launcher started this one."""
 
-import contextlib
 import os
 import shutil
 import subprocess
@@ -18,30 +17,47 @@ LAUNCHERS = {
     "MV2_COMM_WORLD_SIZE": "MV2_COMM_WORLD_RANK",
     "SLURM_STEP_NUM_TASKS": "SLURM_PROCID",
 }
+#: Launchers that give only the rank's index, so that MPI has to be asked for the number.
+RANK_ONLY_LAUNCHERS = ("PMI_ID", "PMIX_RANK", "PALS_RANKID")
+#: Set for a process, and so for its children, that is no rank whatever else its variables say.
+ALONE = "TFRL_ALONE"
 
 
 def launched_size() -> int:
-    return next((int(os.environ[size]) for size in LAUNCHERS if size in os.environ), 1)
+    return _launch()[0]
 
 
 def launched_rank() -> int:
-    return next((int(os.environ.get(rank, 0)) for size, rank in LAUNCHERS.items() if size in os.environ), 0)
+    return _launch()[1]
 
 
-def usable_cores() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+def is_slurm_task() -> bool:
+    return "SLURM_STEP_NUM_TASKS" in os.environ
 
 
-def take_share_of_cores(usable: list[set[int]], rank: int) -> int:
-    """How many cores fall to a `rank`, given those that each rank on its machine may use.
+def run_alone() -> None:
+    """Ignore any launcher, and load no MPI."""
+    os.environ[ALONE] = "1"
 
-    Ranks that all may use the same ones each keep to a part, or one would wake on the core of another and wait there.
-    """
-    cores, ranks = sorted(usable[rank]), len(usable)
-    if len(cores) >= ranks and usable.count(usable[rank]) == ranks and hasattr(os, "sched_setaffinity"):
-        with contextlib.suppress(OSError):  # a sandbox may forbid it, and it is only for speed
-            os.sched_setaffinity(0, cores[len(cores) * rank // ranks : len(cores) * (rank + 1) // ranks])
-    return max(1, len(cores) // sum(bool(usable[rank] & theirs) for theirs in usable))
+
+def _launch() -> tuple[int, int]:
+    """The number of ranks, and this one's index."""
+    if ALONE in os.environ:
+        return 1, 0
+    # In the shell of `srun --pty`, Slurm states a number of tasks though only one runs.
+    in_slurm_shell = "SLURM_PTY_PORT" in os.environ
+    for size, rank in LAUNCHERS.items():
+        if size in os.environ and not (in_slurm_shell and size.startswith("SLURM")):
+            return int(os.environ[size]), int(os.environ.get(rank, 0))
+    if in_slurm_shell or not any(name in os.environ for name in RANK_ONLY_LAUNCHERS):
+        return 1, 0
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):
+        raise UsageError(f"An MPI launcher started this process, but no MPI library loads. {NO_MPI}") from None
+    if MPI.COMM_WORLD.size == 1 and any(os.environ.get(name, "0") != "0" for name in RANK_ONLY_LAUNCHERS):
+        raise UsageError("The launcher and the MPI library do not match. Use the mpiexec that came with the library.")
+    return MPI.COMM_WORLD.size, MPI.COMM_WORLD.rank
 
 
 def relaunch(workers: int, arguments: list[str]) -> NoReturn:

@@ -13,14 +13,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tfrl.config.errors import UsageError
+from tfrl.config.errors import RankFailed, UsageError
 from tfrl.distributed.communicator import Communicator
-from tfrl.distributed.launch import NO_MPI, launched_size, take_share_of_cores, usable_cores
+from tfrl.distributed.launch import NO_MPI, launched_size
+from tfrl.distributed.machine import take_share_of_cores, usable_cores
 
 #: How long other ranks leave for rank 0 to report a mistake that they probably share.
 REPORT_DELAY = 5.0
 #: The tags of messages between two ranks.
 DATA, LEAVING = 1, 2
+#: Open MPI counts a message's bytes in 32 bits, so anything larger than this goes in several.
+MESSAGE_BYTES = 2**30
 
 
 class MpiCommunicator(Communicator):
@@ -69,27 +72,28 @@ class MpiCommunicator(Communicator):
 
     def gather(self, value: Any) -> list[Any]:
         # One rank at a time, and rank 0's own value as it is: a share of a replay can be large.
-        data = pickle.dumps(value) if self.rank else b""
-        sizes = self.sum(len(data) * (np.arange(self.size) == self.rank))
+        pieces = _serialized(value) if self.rank else []
+        sizes = self.sum(len(pieces) * (np.arange(self.size) == self.rank))
         if self.rank:
-            self._poll(self._world.Isend(data, 0, DATA))
+            self._send(pieces, 0)
             return []
         return [value, *(self._receive(rank, sizes[rank]) for rank in range(1, self.size))]
 
     def scatter(self, values: Sequence[Any]) -> Any:
-        pieces = [b"", *map(pickle.dumps, values[1:])] if self.rank == 0 else [b""] * self.size
-        sizes = self.sum(np.array([len(piece) for piece in pieces]))
+        shares = [[], *map(_serialized, values[1:])] if self.rank == 0 else [[]] * self.size
+        sizes = self.sum(np.array([len(pieces) for pieces in shares]))
         if self.rank:
             return self._receive(0, sizes[self.rank])
         for rank in range(1, self.size):
-            self._poll(self._world.Isend(pieces[rank], rank, DATA))
+            self._send(shares[rank], rank)
         return values[0]
 
     def broadcast(self, value: Any) -> Any:
         data = pickle.dumps(value) if self.rank == 0 else b""
         size = self.sum(np.array(len(data)))
         buffer = bytearray(data if self.rank == 0 else int(size))
-        self._wait(self._world.Ibcast(buffer))
+        for message in _messages(buffer):
+            self._wait(self._world.Ibcast(message))
         return value if self.rank == 0 else pickle.loads(buffer)
 
     def abort(self, message: str, status: int = 1, shared: bool = False) -> NoReturn:
@@ -140,10 +144,20 @@ class MpiCommunicator(Communicator):
         result.set_shape(tensor.shape)
         return result
 
-    def _receive(self, rank: int, size: int) -> Any:
-        buffer = bytearray(size)
-        self._poll(self._world.Irecv(buffer, rank, DATA))
-        return pickle.loads(buffer)
+    def _send(self, pieces: list[memoryview], rank: int) -> None:
+        self._poll(self._world.Isend(np.array([piece.nbytes for piece in pieces], np.int64), rank, DATA))
+        for piece in pieces:
+            for message in _messages(piece):
+                self._poll(self._world.Isend(message, rank, DATA))
+
+    def _receive(self, rank: int, count: int) -> Any:
+        sizes = np.zeros(count, np.int64)
+        self._poll(self._world.Irecv(sizes, rank, DATA))
+        pieces = [bytearray(size) for size in sizes]
+        for piece in pieces:
+            for message in _messages(piece):
+                self._poll(self._world.Irecv(message, rank, DATA))
+        return pickle.loads(pieces[0], buffers=pieces[1:])
 
     def _wait(self, collective: Any) -> None:
         self._joined += 1
@@ -169,4 +183,24 @@ class MpiCommunicator(Communicator):
     def _report_exception(self, kind: type[BaseException], error: BaseException, _: Any) -> None:
         if isinstance(error, UsageError):
             self.abort(f"error: {error}", 2, shared=True)
+        if isinstance(error, RankFailed):
+            time.sleep(REPORT_DELAY)  # that rank has the traceback
         self.abort("".join(traceback.format_exception(error)).rstrip())
+
+
+def _serialized(value: object) -> list[memoryview]:
+    """A pickle, and then the memory of each large array in `value`, which is not copied."""
+    arrays: list[memoryview] = []
+
+    def keep_inside(buffer: pickle.PickleBuffer) -> bool:
+        memory = buffer.raw()
+        if memory.nbytes > 2**16:
+            arrays.append(memory)
+        return memory.nbytes <= 2**16
+
+    return [memoryview(pickle.dumps(value, protocol=5, buffer_callback=keep_inside)), *arrays]
+
+
+def _messages(data: bytearray | memoryview) -> list[memoryview]:
+    memory = memoryview(data)
+    return [memory[start : start + MESSAGE_BYTES] for start in range(0, memory.nbytes, MESSAGE_BYTES)]

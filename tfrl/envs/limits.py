@@ -6,6 +6,8 @@ import gymnasium
 
 #: Where an environment states no time limit, evaluation and whole-episode rollouts stop here.
 UNLIMITED_EPISODE_STEPS = 10_000
+#: A wrapper can join several time-limited episodes into one, so they wait for at least this many.
+LIMITS_PER_EPISODE = 10
 
 
 def time_limit(env: Any) -> int | None:
@@ -17,3 +19,9 @@ def time_limit(env: Any) -> int | None:
         env = env.env
     limits.append(getattr(env, "episode_bound", None))
     return min(filter(None, limits), default=None)
+
+
+def emulator_limit(env: gymnasium.Env) -> int | None:
+    """The most frames in an Atari game, which no wrapper states."""
+    spec = env.unwrapped.spec
+    return spec.kwargs.get("max_num_frames_per_episode") if spec else None

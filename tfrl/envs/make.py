@@ -14,21 +14,11 @@ from gymnasium.envs.registration import load_env_creator
 from tfrl.config.base import Config
 from tfrl.config.code import find, import_module
 from tfrl.config.errors import UsageError, suggestion
+from tfrl.config.packages import PACKAGES
 from tfrl.envs.limits import time_limit
 from tfrl.envs.skills import OneOfAsTuple
 from tfrl.envs.trials import Trials
 
-#: The starts of ids that another package registers, with its module and the command that installs it.
-PACKAGES = {
-    ("Fetch", "Hand", "PointMaze", "AntMaze", "Adroit", "FrankaKitchen"): (
-        "gymnasium_robotics",
-        'pip install gymnasium-robotics "mujoco<3.12"',
-    ),
-    ("Vizdoom",): ("vizdoom.gymnasium_wrapper", "pip install vizdoom"),
-    ("MiniGrid-", "BabyAI-"): ("minigrid", "pip install minigrid"),
-    ("popgym-",): ("popgym", "pip install popgym"),
-    ("ALE/",): ("ale_py", "pip install ale-py"),
-}
 OLD_GYM = (
     "This environment follows the old gym API. Port it to gymnasium.Env, where reset returns "
     "(observation, info) and step returns five values, or wrap it with shimmy (pip install shimmy)."
@@ -75,7 +65,7 @@ def _create(source: Any, kwargs: dict[str, Any], config: Config) -> Env:
 def look_up(name: str) -> Any:
     """A registered id, or the function that `module:name` refers to."""
     module_name, _, env_id = name.rpartition(":")
-    known = list(gymnasium.registry)
+    known = set(gymnasium.registry)
     if module_name:
         module = import_module(module_name, "env")
         if env_id not in gymnasium.registry and hasattr(module, env_id.split(".")[0]):

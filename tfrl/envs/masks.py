@@ -60,13 +60,11 @@ class MaskReader:
             raise UsageError("The action mask must hold 1 or True for a legal action, and 0 or False for any other.")
         return joined.astype(bool)
 
-    def check_in_graph(self, masks: Any) -> None:
-        """Make an exported policy fail on a mask that leaves no legal action."""
-        import tensorflow as tf
-
+    @property
+    def membership(self) -> np.ndarray:
+        """`[entry, choice]`: 1 where an entry of a flat mask belongs to a discrete choice."""
         choices = np.searchsorted(self._offsets, np.arange(self.size), "right") - 1
-        legal = tf.cast(masks, tf.float32) @ np.eye(len(self._offsets), dtype=np.float32)[choices]
-        tf.debugging.Assert(tf.reduce_all(legal > 0), ["The action mask leaves no legal action."])
+        return np.eye(len(self._offsets), dtype=np.float32)[choices]
 
     def checked(self, mask: np.ndarray) -> np.ndarray:
         if not self._has_choices(mask):

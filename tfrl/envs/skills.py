@@ -6,6 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.envs.wrappers import wrappers_of
+
 
 def is_skill_space(space: spaces.Space) -> bool:
     """Whether `space` is `Tuple(Discrete(K), Tuple(Box, ...))` with K boxes."""
@@ -29,7 +31,7 @@ class OneOfAsTuple(gymnasium.ActionWrapper):
 
 def is_one_of(env: Any) -> bool:
     """Whether `env` presents a `OneOf` as a tuple."""
-    return isinstance(env, OneOfAsTuple) or (isinstance(env, gymnasium.Wrapper) and is_one_of(env.env))
+    return any(isinstance(wrapper, OneOfAsTuple) for wrapper in wrappers_of(env))
 
 
 class Skills(gymnasium.Env):

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from tfrl.config.errors import UsageError
+from tfrl.envs.images import VECTOR, checked_layout, guess_layout
 
 Path = tuple[Any, ...]
 DISCRETE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -19,16 +20,24 @@ DISCRETE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 class Part:
     """One array of a nested space: a vector, an image, or some discrete choices."""
 
-    def __init__(self, name: str, path: Path, space: Any, image_size: tuple[int, int] | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        path: Path,
+        space: Any,
+        image_size: tuple[int, int] | None = None,
+        image_layout: str | None = None,
+    ) -> None:
         self.name, self.path, self.space = name, path, space
         self.shape: tuple[int, ...] = space.shape
         self.size = math.prod(self.shape)
         self.is_discrete = isinstance(space, DISCRETE)
         self.is_float = np.issubdtype(space.dtype, np.floating)
-        self.is_image = (
-            not self.is_discrete and space.dtype == np.uint8 and 2 <= len(self.shape) <= 4
-            and sorted(self.shape)[-2] >= 3
-        )  # fmt: skip
+        if image_layout is not None:
+            self.image_layout = checked_layout(image_layout, name, self.shape)
+        else:
+            self.image_layout = guess_layout(self.shape) if may_be_image(space) else VECTOR
+        self.is_image = self.image_layout != VECTOR
         #: The dtype in which the networks and the export take this part.
         self.dtype = np.dtype("uint8" if self.is_image else "float32" if self.is_float else "int64")
         #: For each axis that is resized, the pixels that are kept.
@@ -41,9 +50,8 @@ class Part:
 
     @property
     def picture_axes(self) -> tuple[int, int]:
-        """The axes of an image's height and width. A stack of frames, or the fewest entries, are channels."""
-        channels_first = len(self.shape) == 3 and self.shape[0] < self.shape[2] and self.shape[0] < self.shape[1]
-        return (1, 2) if channels_first or len(self.shape) == 4 else (0, 1)
+        """The axes of an image's height and width."""
+        return self.image_layout.index("h"), self.image_layout.index("w")
 
     @property
     def counts(self) -> np.ndarray:
@@ -66,17 +74,22 @@ class Part:
     def encoded_size(self) -> int:
         return int(self.counts.sum()) if self.is_one_hot else self.size
 
+    @property
+    def integer_range(self) -> tuple[Any, Any]:
+        """The least and the largest value of each flat entry of a part that is not of floats."""
+        if self.is_discrete:
+            return self.starts, self.starts + self.counts - 1
+        if self.space.dtype == bool:
+            return 0, 1
+        limits = np.iinfo(self.space.dtype)
+        return limits.min, limits.max
+
     def holds(self, array: np.ndarray) -> bool:
         """Whether `array` is whole numbers that this part, which is not of floats, can take."""
         flat = array.reshape(-1, self.size)
-        low, high = (
-            (self.starts, self.starts + self.counts - 1)
-            if self.is_discrete
-            else (0, 255)
-            if self.is_image
-            else (-np.inf, np.inf)
-        )
-        return bool(np.all((low <= flat) & (flat <= high) & (flat == np.round(flat))))
+        low, high = self.integer_range
+        is_whole = flat.dtype.kind != "f" or np.all(flat == np.round(flat))
+        return bool(is_whole and np.all((low <= flat) & (flat <= high)))
 
     def pick(self, value: Any) -> Any:
         """This part of a nested value."""
@@ -92,9 +105,19 @@ class Part:
 class Layout:
     """The parts of a space, in order, and the way between them and nested values."""
 
-    def __init__(self, space: Space, root: str, image_size: tuple[int, int] | None = None) -> None:
+    def __init__(
+        self,
+        space: Space,
+        root: str,
+        image_size: tuple[int, int] | None = None,
+        image_layouts: Sequence[str] | None = None,
+    ) -> None:
         self.space = space
-        self.parts = [Part(_name(root, path), path, leaf, image_size) for path, leaf in _leaves(space, root, ())]
+        leaves = dict(_leaves(space, root, ()))
+        layouts = _layout_by_path(leaves, image_layouts)
+        self.parts = [
+            Part(_name(root, path), path, leaf, image_size, layouts.get(path)) for path, leaf in leaves.items()
+        ]
         paths: dict[str, Path] = {}
         for part in self.parts:
             if paths.setdefault(part.name, part.path) != part.path:
@@ -118,6 +141,24 @@ class Layout:
 
     def map(self, function: Callable[[Any], Any], value: Any) -> Any:
         return self.join([function(part) for part in self.split(value)])
+
+
+def may_be_image(space: Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) >= 2
+
+
+def _layout_by_path(leaves: dict[Path, Space], layouts: Sequence[str] | None) -> dict[Path, str]:
+    """Match the `image_layout` setting to the arrays that it can describe."""
+    if layouts is None:
+        return {}
+    paths = [path for path, leaf in leaves.items() if may_be_image(leaf)]
+    if not paths:
+        raise UsageError("image_layout would be ignored: no observation is a uint8 Box of several axes. Remove it.")
+    if len(layouts) == 1:
+        return dict.fromkeys(paths, layouts[0])
+    if len(layouts) != len(paths):
+        raise UsageError(f"image_layout needs 1 value or {len(paths)}, one for each uint8 array, not {len(layouts)}.")
+    return dict(zip(paths, layouts, strict=True))
 
 
 def _nest(space: Space, parts: Iterator[Any]) -> Any:
@@ -166,3 +207,18 @@ def float32_bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
 def is_bounded(box: spaces.Box) -> np.ndarray:
     """Which flat entries have real bounds. Environments write float32's largest value for no bound."""
     return np.maximum(*np.abs(float32_bounds(box))) < 1e30
+
+
+def centre_and_radius(part: Part) -> tuple[np.ndarray, np.ndarray]:
+    """What maps [-1, 1] onto each flat entry of a Box action. An unbounded entry keeps its units."""
+    low, high = float32_bounds(part.space)
+    bounded = is_bounded(part.space)
+    centre = np.where(bounded, low / 2 + high / 2, np.float32(0))
+    radius = np.where(bounded, high / 2 - low / 2, np.float32(1))
+    has_range = np.ravel(part.space.low < part.space.high)
+    if np.any(has_range & (radius < 16 * np.spacing(np.abs(centre)))):
+        raise UsageError(
+            f"{part.name} is {part.space}, too narrow for its distance from 0 to be computed in float32. "
+            "Wrap the environment in gymnasium.wrappers.RescaleAction(env, -1, 1)."
+        )
+    return centre, radius

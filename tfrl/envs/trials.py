@@ -7,9 +7,11 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.config.errors import UsageError
-from tfrl.envs.limits import UNLIMITED_EPISODE_STEPS, time_limit
+from tfrl.envs.limits import LIMITS_PER_EPISODE, UNLIMITED_EPISODE_STEPS, emulator_limit, time_limit
 from tfrl.envs.rewards import as_float
+from tfrl.envs.scores import Scorekeeper
 from tfrl.envs.spaces import Layout
+from tfrl.envs.wrappers import wrappers_of
 
 TRIAL_KEYS = ("observation", "previous_action", "previous_reward", "previous_done")
 
@@ -41,6 +43,8 @@ class Trials(gymnasium.Wrapper):
         self._seeds = np.random.default_rng()
         self._seed: int | None = None
         self._returns = [0.0]
+        self._episode_steps = self._recorded_steps = 0
+        self._scorekeeper = Scorekeeper(env)
 
         actions = Layout(env.action_space, "action")
         self._no_action = actions.join([_zero(part) for part in actions.parts])
@@ -67,6 +71,7 @@ class Trials(gymnasium.Wrapper):
             seed = int(self.np_random.integers(2**31))
         self._seed = seed if self._repeat_seed else None
         self._returns = [0.0]
+        self._episode_steps = self._recorded_steps = 0
         observation, info = self.env.reset(seed=seed, options=options)
         return dict(zip(TRIAL_KEYS, (observation, self._no_action, 0.0, 0.0), strict=True)), info
 
@@ -74,9 +79,17 @@ class Trials(gymnasium.Wrapper):
         observation, raw_reward, terminated, truncated, info = self.env.step(action)
         reward, done = as_float(raw_reward), terminated or truncated
         self._returns[-1] += reward
+        self._episode_steps += 1
+        if done:
+            self._returns[-1], length = self._scorekeeper.score(info, self._returns[-1], self._episode_steps)
+            self._recorded_steps += length
+            self._episode_steps = 0
         over = bool(done) and len(self._returns) == self.episodes
         if over:
-            info = info | {"episode_returns": tuple(self._returns)}
+            info = info | {
+                "episode_returns": tuple(self._returns),
+                "episode": {"r": sum(self._returns), "l": self._recorded_steps},
+            }
         elif done:
             self._returns.append(0.0)
             info = {key: value for key, value in info.items() if key != "action_mask"}
@@ -95,14 +108,18 @@ def is_trial_space(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Dict) and set(space.spaces) == set(TRIAL_KEYS)
 
 
-def observation_layout(space: spaces.Space, image_size: tuple[int, int] | None = None) -> Layout:
+def observation_layout(
+    space: spaces.Space, image_size: tuple[int, int] | None = None, image_layouts: tuple[str, ...] | None = None
+) -> Layout:
     """The layout of observations. The keys of a trial are input names as they stand."""
-    return Layout(space, "" if is_trial_space(space) else "observation", image_size)
+    return Layout(space, "" if is_trial_space(space) else "observation", image_size, image_layouts)
 
 
 def step_limit(env: gymnasium.Env) -> int:
     """The steps after which tfrl stops waiting for an episode or a trial to end."""
-    return time_limit(env) or UNLIMITED_EPISODE_STEPS * (env.episodes if isinstance(env, Trials) else 1)
+    per_episode = max(UNLIMITED_EPISODE_STEPS, emulator_limit(env) or 0)
+    episodes = next((layer.episodes for layer in wrappers_of(env) if isinstance(layer, Trials)), 1)
+    return max(per_episode * episodes, LIMITS_PER_EPISODE * (time_limit(env) or 0))
 
 
 def _zero(part: Any) -> np.ndarray:

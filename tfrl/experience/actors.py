@@ -22,12 +22,12 @@ Arrays = list[np.ndarray]
 def litert_muted() -> Iterator[None]:
     """LiteRT's converter and interpreter narrate what they do."""
     logger = logging.getLogger("absl")
-    disabled, logger.disabled = logger.disabled, True
-    try:
-        with native_stderr_muted():
+    with native_stderr_muted():
+        disabled, logger.disabled = logger.disabled, True
+        try:
             yield
-    finally:
-        logger.disabled = disabled
+        finally:
+            logger.disabled = disabled
 
 
 class Actor:
@@ -116,6 +116,8 @@ class Runtime:
             return "LiteRT is not installed"
         if has_convolutions(agent.networks):
             return "that is faster for convolutions"
+        if any(spec.dtype == tf.float64 for spec in self._specs):
+            return "an observation needs float64"
         if self._function.variables or self._function.captured_inputs:
             return "the policy reads tensors that are not its float32 Keras weights"
         try:
@@ -135,7 +137,8 @@ class Runtime:
         inputs[-1] -= 1
         inputs[-1][0] = 0
         reference = Actor(self._function)
-        for each in (actor, reference):
-            each.load(self.values())
-        pairs = zip(actor(inputs), reference(inputs), strict=True)
+        with tf.device("CPU"):  # a GPU may multiply with fewer digits than this comparison needs
+            for each in (actor, reference):
+                each.load(self.values())
+            pairs = zip(actor(inputs), reference(inputs), strict=True)
         return all(ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-4, 1e-5) for ours, theirs in pairs)

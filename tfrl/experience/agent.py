@@ -4,9 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from tfrl.config.errors import NumericalError
 from tfrl.models.networks import Network, Policy
+from tfrl.variables import read
 
 Tensors = dict[str, tf.Tensor]
 
@@ -27,10 +30,16 @@ class Agent:
     def networks(self) -> list[Network]:
         return [self.policy] if self.critic is None else [self.policy, self.critic]
 
+    @property
+    def input_dtypes(self) -> list[np.dtype]:
+        """Those of the observation's parts, and of the action mask if there is one."""
+        return self.policy.preprocessor.dtypes + ([np.dtype(bool)] if self.masked else [])
+
     def specs(self, resized: bool = False, mask: bool = True) -> dict[str, tf.TensorSpec]:
         """The inputs, by name and in order: the observation's parts, the action mask and the state."""
         shapes: dict[str, Any] = {
-            part.name: (part.stored_shape if resized else part.shape, part.dtype) for part in self.observations.parts
+            part.name: (part.stored_shape if resized else part.shape, dtype)
+            for part, dtype in zip(self.observations.parts, self.policy.preprocessor.dtypes, strict=True)
         }
         if self.masked and mask:
             shapes["action_mask"] = ([self.actions.mask_size], tf.bool)
@@ -61,6 +70,13 @@ def float_weights(models: Sequence[keras.Layer]) -> list[keras.Variable]:
     """The float32 weights of some models, each once."""
     unique = {id(weight): weight for model in models for weight in model.weights if weight.dtype == "float32"}
     return list(unique.values())
+
+
+def check_weights_are_finite(models: Sequence[keras.Layer], consequence: str) -> None:
+    """A discrete policy with NaN weights would go on choosing its first action without a sign."""
+    for weight in float_weights(models):
+        if not np.isfinite(read(weight)).all():
+            raise NumericalError(f"The weight {weight.path} holds NaN or infinity, so {consequence}.")
 
 
 def with_weights(weights: Sequence[keras.Variable], values: Sequence[Any], function: Callable[[], Any]) -> Any:

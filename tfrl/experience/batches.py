@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrl import ops
 from tfrl.config.errors import UsageError
+from tfrl.variables import outside_the_trace
 
 BatchT = TypeVar("BatchT", "Rollout", "Transitions")
 
@@ -16,8 +17,15 @@ BatchT = TypeVar("BatchT", "Rollout", "Transitions")
 class Random:
     """Randomness for losses. Every call gives new numbers, which repeat with the run's seed."""
 
-    def __init__(self, seed: Any) -> None:
-        self._seed, self._calls = seed, 0
+    def __init__(self, seed: Any, calls: Any = 0) -> None:
+        self._seed, self._calls = seed, calls
+        #: In a trace the calls are counted in a variable, since a loop's body is traced once and runs many times.
+        self._counter: tf.Variable | None = None
+        if not tf.executing_eagerly():
+            with outside_the_trace():
+                self._counter = tf.Variable(0, trainable=False, dtype=tf.int64)
+            tf.compat.v1.add_to_collection("tfrl_counters", self._counter)  # the trace keeps it alive
+            self._counter.assign(calls)
 
     def normal(self, shape: Sequence[int]) -> tf.Tensor:
         return _draw(tf.random.stateless_normal, _static(shape))(self._next())
@@ -29,12 +37,18 @@ class Random:
     def gumbel(self, shape: Sequence[int]) -> tf.Tensor:
         return -tf.math.log(-tf.math.log(self.uniform(shape) + 1e-20))
 
+    def __copy__(self) -> "Random":
+        """A source that will give the same numbers as this one."""
+        return Random(self._seed, self._calls if self._counter is None else self._counter.read_value())
+
     def split(self) -> Any:
         """The seed of another source, whose numbers differ from this one's."""
         self._calls += 1
         return self._seed ^ np.int64(self._calls << 40)
 
     def _next(self) -> tf.Tensor:
+        if self._counter is not None:
+            return tf.stack([self._seed, self._counter.assign_add(1)])
         self._calls += 1
         return tf.stack([self._seed, tf.constant(self._calls, tf.int64)])
 
@@ -122,14 +136,35 @@ class Transitions(NamedTuple):
     def mean(self, values: Any) -> tf.Tensor:
         """The mean over the batch. Under MPI, the average of the ranks' results is the global mean."""
         values, size = tf.cast(values, tf.float32), self.rewards.shape[0]
-        if size > 1 and (
-            size not in values.shape or (values.shape == (size, size) and self.actions.shape != (size, size))
-        ):
+        if size > 1 and (size not in values.shape or _crosses_column_with_row(values, self)):
             raise UsageError(
                 f"batch.mean takes a value for each of {size} transitions, not shape {values.shape}. "
                 "Combining [batch, 1] with [batch] gives [batch, batch], so drop the last axis first."
             )
         return tf.reduce_mean(values) * self.weight
+
+
+def _crosses_column_with_row(values: tf.Tensor, batch: Transitions) -> bool:
+    """Whether a trace made `values` by broadcasting `[batch, 1]` against a `[batch]` that came from the batch."""
+    size = batch.rewards.shape[0]
+    if not tf.is_symbolic_tensor(values) or values.shape != (size, size):
+        return False
+    data = {id(tensor) for tensor in tf.nest.flatten(batch)}
+    for square in _sources(values, lambda tensor: tensor.shape.rank == 2 and tensor.shape == (size, size)):
+        by_shape = {tuple(tensor.shape): tensor for tensor in square.op.inputs if tensor.shape.rank is not None}
+        if by_shape.keys() == {(size, 1), (size,)} and data & set(map(id, _sources(by_shape[size,], lambda _: True))):
+            return True
+    return False
+
+
+def _sources(tensor: tf.Tensor, follow: Callable[[tf.Tensor], bool]) -> list[tf.Tensor]:
+    """`tensor` and what a trace computed it from, as far back as `follow` holds."""
+    found, pending = {id(tensor): tensor}, [tensor]
+    while pending:
+        inputs = [each for each in pending.pop().op.inputs if id(each) not in found and follow(each)]
+        found |= {id(each): each for each in inputs}
+        pending += inputs
+    return list(found.values())
 
 
 _PER_BATCH = ("count", "progress", "random", "infos", "weight", "state")

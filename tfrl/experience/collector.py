@@ -1,8 +1,6 @@
 """Stepping environments into rollouts, for every algorithm."""
 
 import dataclasses
-import math
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -11,13 +9,14 @@ import numpy as np
 from tfrl.config.errors import NumericalError, UsageError
 from tfrl.envs.make import OLD_GYM
 from tfrl.envs.rewards import as_float
-from tfrl.envs.trials import step_limit
+from tfrl.envs.scores import Scorekeeper, numeric
+from tfrl.envs.trials import is_trial_space, step_limit
 from tfrl.experience.agent import Agent
 from tfrl.experience.batches import Rollout
-from tfrl.experience.episodes import LOG_LIMIT, EpisodeLog, Outcome
-from tfrl.experience.stepping import Senses, each_action, success_of
+from tfrl.experience.episodes import LOG_LIMIT, EpisodeLog, LoggedSteps, Outcome, checksums, outcome_of
+from tfrl.experience.stepping import BadObservation, ObservationBuffer, check_choices, each_action
 from tfrl.messages import notice
-from tfrl.streams import Stream, derived_seed
+from tfrl.streams import Stream, derived_seed, separate_global_generators
 
 
 class Behaviour(Protocol):
@@ -44,21 +43,27 @@ class Draft:
     #: Each episode's end: row, time, terminated, truncated, and the final observation's arrays.
     ends: list[tuple[int, int, bool, bool, list[np.ndarray]]] = dataclasses.field(default_factory=list)
     outcomes: list[Outcome] = dataclasses.field(default_factory=list)
+    #: Every key that an `info` has had, numeric or not.
+    info_keys: set[object] = dataclasses.field(default_factory=set)
+    #: Once all steps are taken: `seen` as `[environment, time, ...]`, with the present observation at the end.
+    observations: list[np.ndarray] = dataclasses.field(default_factory=list)
 
 
 class Collector:
     """Some environments, each seeded by its global index, with their episodes in progress."""
 
     def __init__(
-        self, agent: Agent, envs: Sequence[Any], indices: range, seed: int, own_dtypes: bool, keep_infos: bool
+        self, agent: Agent, envs: Sequence[Any], indices: range, seed: int, keep_infos: bool, restores: bool
     ) -> None:
         self.agent, self.envs, self.indices, self.seed = agent, envs, indices, seed
-        self._own_dtypes, self._keep_infos = own_dtypes, keep_infos
-        self._senses = Senses(agent, len(envs), own_dtypes)
+        self._keep_infos, self._restores = keep_infos, restores
+        self._is_trial = is_trial_space(agent.observations.space)
+        self._scorekeepers = [Scorekeeper(env) for env in envs]
+        self._buffer = ObservationBuffer(agent, len(envs))
         self._logs = [EpisodeLog(derived_seed(seed, Stream.ENVIRONMENT, index)) for index in indices]
         for row, (env, log) in enumerate(zip(envs, self._logs, strict=True)):
-            self._senses.reset(row, env, log.seed)
-        self._shown = [array.copy() for array in self._senses.arrays]
+            self._buffer.reset(row, env, log.seed)
+        self._shown = self._buffer.copy()
         self._memory = np.zeros((len(envs), agent.state_size), np.float32)
         #: Rows whose environment may have moved on from its log.
         self.astray: set[int] = set()
@@ -76,16 +81,26 @@ class Collector:
             if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
                 raise UsageError(OLD_GYM) from None
             raise
+        draft.observations = self._by_environment([*draft.seen, self._buffer.arrays])
+        finals = [np.array(arrays) for arrays in zip(*(end[-1] for end in draft.ends), strict=True)]
+        rewards = np.concatenate(draft.rewards, dtype=np.float32)
+        if not all(_is_finite(array) for array in (rewards, *draft.observations, *finals)):
+            self._check_finite(draft.observations, draft)
+        for arrays in (draft.observations, finals):
+            check_choices(self.agent.observations.parts, arrays)
         return draft
 
     def _run(self, draft: Draft, behaviour: Behaviour, steps: int, limit: int, check: Callable[[], None]) -> None:
-        senses, plain, layout = self._senses, self._senses.plain, self.agent.actions
+        buffer, write_plain, layout = self._buffer, self._buffer.write_plain, self.agent.actions
         remembers, keep_infos = bool(self.agent.state_size), self._keep_infos
+        dtypes = self.agent.input_dtypes
+        casts = dtypes != [array.dtype for array in buffer.arrays]
         active = [(row, env, env.step, draft.rewards[row].append) for row, env in enumerate(self.envs)]
         for time in range(limit):
             check()
-            inputs = senses.inputs()
-            draft.seen.append([array.copy() for array in senses.arrays] if self._own_dtypes else inputs[:])
+            observations = buffer.copy()
+            draft.seen.append(observations)
+            inputs = list(map(np.ndarray.astype, observations, dtypes)) if casts else observations[:]
             if remembers:
                 inputs.append(draft.memory)
             outputs = behaviour(inputs, time)
@@ -96,14 +111,18 @@ class Collector:
             for row, env, step, keep_reward in active:
                 observation, reward, terminated, truncated, info = step(actions[row])
                 keep_reward(reward if type(reward) is float else as_float(reward))
-                if plain is None:
-                    senses.write(row, observation, env, info, terminated or truncated)
-                else:
-                    plain[row] = observation
+                try:
+                    if write_plain is None:
+                        buffer.write(row, observation, env, info, terminated or truncated)
+                    else:
+                        write_plain(row, observation)
+                except BadObservation as error:
+                    raise error.at(f"At {self._place(draft, row, time)}, environment {self.indices[row]}") from None
                 if keep_infos:
                     draft.infos[row].append(_numeric(info))
+                    draft.info_keys.update(info or ())
                 if terminated or truncated:
-                    draft.ends.append((row, time, bool(terminated), bool(truncated), senses.row(row)))
+                    draft.ends.append((row, time, bool(terminated), bool(truncated), buffer.row(row)))
                     self._next_episode(draft, row, info)
                     behaviour.episode_began(row)
                     finished.append(row)
@@ -115,17 +134,18 @@ class Collector:
 
     def _next_episode(self, draft: Draft, row: int, info: dict[str, Any]) -> None:
         log, rewards, env = draft.logs[row], draft.rewards[row][draft.began[row] :], self.envs[row]
-        returns = tuple(info.get("episode_returns", ()))
-        draft.outcomes.append(Outcome(log.total_with(rewards), log.length + len(rewards), success_of(info), returns))
+        scorekeeper = self._scorekeepers[row]
+        outcome = outcome_of(scorekeeper, info, log.total_with(rewards), log.length + len(rewards), self._is_trial)
         draft.logs[row] = EpisodeLog(generator=_bits(env).state)
         draft.began[row] = len(draft.rewards[row])
         draft.memory[row] = 0
-        self._senses.reset(row, env)
+        self._buffer.reset(row, env)
+        if not scorekeeper.game_continues():
+            draft.outcomes.append(outcome)
 
     def commit(self, draft: Draft) -> Rollout:
         """Make the draft's steps the past, and return them."""
-        shown = [array.copy() for array in self._senses.arrays]
-        seen, chosen = self._by_environment([*draft.seen, shown]), self._by_environment(draft.chosen)
+        seen, chosen = draft.observations, self._by_environment(draft.chosen)
         lengths = np.array([len(rewards) for rewards in draft.rewards])
         times = np.arange(len(draft.seen))
         mask = times < lengths[:, None]
@@ -138,13 +158,6 @@ class Collector:
             terminated[rows, ends], truncated[rows, ends] = terminations, truncations
             for array, final in zip(following, zip(*finals, strict=True), strict=True):
                 array[rows, ends] = final
-        if not all(np.isfinite(array).all() for array in (rewards, *seen, *following) if array.dtype.kind == "f"):
-            self._check_finite(seen, draft)
-        for part, array in zip(self.agent.observations.parts, seen, strict=False):
-            if part.is_one_hot and not part.holds(array):
-                raise UsageError(
-                    f"The environment gave a value of {part.name} outside {part.space}. Widen observation_space."
-                )
 
         # A step's place in its episode is its distance from the latest start.
         earlier = -np.array([[log.length] for log in self._logs])
@@ -153,10 +166,11 @@ class Collector:
 
         agent, first_memory, sent = self.agent, self._memory, len(self.agent.actions.parts)
         for row, (log, began, length) in enumerate(zip(draft.logs, draft.began, lengths, strict=True)):
-            log.extend([part[row, began:length] for part in chosen[:sent]], draft.rewards[row][began:])
+            steps = (row, slice(began, length))
+            log.extend([x[steps] for x in seen], [x[steps] for x in chosen[:sent]], draft.rewards[row][began:])
             if not log.length:
                 draft.memory[row] = 0  # it has been idle since its episode ended
-        self._logs, self._shown, self._memory, self.astray = draft.logs, shown, draft.memory, set()
+        self._logs, self._shown, self._memory, self.astray = draft.logs, self._buffer.copy(), draft.memory, set()
         return Rollout(
             observations=agent.observations.join(now),
             actions=agent.head.nest(chosen[sent:]),
@@ -180,48 +194,54 @@ class Collector:
 
     def load_state(self, row: int, state: dict[str, Any]) -> None:
         """Take on a stored episode. The environment catches up before the next rollout."""
-        self._logs[row], self._memory[row] = EpisodeLog(**state["log"]), state["memory"]
+        self._logs[row], self._memory[row] = EpisodeLog.from_state(state["log"]), state["memory"]
         for array, shown in zip(self._shown, state["shown"], strict=True):
             array[row] = shown
         self.astray.add(row)
 
     def _catch_up(self, behaviour: Behaviour) -> None:
-        lost = [row for row in sorted(self.astray) if not self._replay(row)]
+        if not self.astray:
+            return
+        with separate_global_generators():  # these steps have had their draws already
+            lost = [row for row in sorted(self.astray) if not (self._restores and self._replay(row))]
         for row in lost:
             log = self._logs[row]
-            history = int(abs(log.total_reward) * 1e6 + log.length + np.abs(self._shown[0][row]).sum() * 1e6)
+            history = log.length + int(checksums([array[row, None] for array in self._shown])[0])
             self._logs[row] = EpisodeLog(derived_seed(self.seed, Stream.ENVIRONMENT, self.indices[row], history))
-            self._senses.reset(row, self.envs[row], self._logs[row].seed)
+            self._buffer.reset(row, self.envs[row], self._logs[row].seed)
             self._memory[row] = 0
             behaviour.episode_began(row)
-        if lost:
-            self._shown = [array.copy() for array in self._senses.arrays]
+        self._shown = self._buffer.copy()
+        if lost and self._restores:
             notice(
                 f"{len(lost)} of the episodes in progress could not be restored by replaying their actions. "
                 "They count as cut by a time limit, and new ones start, so the run goes on but not bit for bit."
             )
 
     def _replay(self, row: int) -> bool:
-        """Repeat an episode's reset and actions, and say whether that led to the same place."""
+        """Repeat an episode's reset and actions while all matches the log, and say whether it did to the end."""
         log, env = self._logs[row], self.envs[row]
-        if log.length > LOG_LIMIT:
+        if log.length > LOG_LIMIT or (log.length and not log.pieces):
             return False
         if log.generator is not None:
             _bits(env).state = log.generator
-        self._senses.reset(row, env, log.seed)
-        total, astray = 0.0, False
-        for action in each_action(self.agent.actions, log.joined_actions()) if log.length else ():
+        self._buffer.reset(row, env, log.seed)
+        logged = LoggedSteps.joined(log.pieces) if log.pieces else None
+        steps = zip(each_action(self.agent.actions, logged.actions), *logged[1:], strict=True) if logged else ()
+        for action, checksum, logged_reward in steps:
+            if checksum >= 0 and checksum != checksums([array[row, None] for array in self._buffer.arrays])[0]:
+                return False
             try:
                 observation, reward, terminated, truncated, info = env.step(action)
             except Exception:  # an environment that has gone another way may refuse the logged action
                 return False
-            if terminated or truncated:
+            if terminated or truncated or abs(as_float(reward) - logged_reward) > 1e-9:
                 return False
-            total += as_float(reward)
-            self._senses.write(row, observation, env, info)
-        for now, before in zip(self._senses.arrays, self._shown, strict=True):
-            astray |= not np.array_equal(now[row], before[row])
-        return not astray and math.isclose(total, log.total_reward, abs_tol=1e-9)
+            self._buffer.write(row, observation, env, info)
+        pairs = zip(self._buffer.arrays, self._shown, self.agent.input_dtypes, strict=True)
+        return all(
+            np.array_equal(np.asarray(now[row], dtype), np.asarray(then[row], dtype)) for now, then, dtype in pairs
+        )
 
     @staticmethod
     def _by_environment(steps: list[list[np.ndarray]]) -> list[np.ndarray]:
@@ -233,13 +253,13 @@ class Collector:
         faults = [
             (int(time) - 1, int(row), name)
             for name, array in zip(names, seen, strict=False)
-            for row, time, *_ in np.argwhere(~np.isfinite(array))
+            for row, time, *_ in np.argwhere(~_fits_float32(array))
         ]
         faults += [
             (time, row, name)
             for row, time, _, _, final in draft.ends
             for name, array in zip(names, final, strict=False)
-            if not np.isfinite(array).all()
+            if not _is_finite(array)
         ]
         for row, rewards in enumerate(draft.rewards):
             faults += [
@@ -247,12 +267,24 @@ class Collector:
             ]
         if faults:
             time, row, name = min(faults, key=lambda fault: fault[:2])
-            earlier_ends = [end for end_row, end, *_ in draft.ends if end_row == row and end < time]
-            step = time - earlier_ends[-1] if earlier_ends else self._logs[row].length + time + 1
             raise NumericalError(
-                f"Environment {self.indices[row]} gave NaN or infinity in its {name} at step {step} of an "
-                f"episode (step {time + 1} of this rollout). Nothing was learned from it."
+                f"Environment {self.indices[row]} gave NaN or infinity in its {name} at "
+                f"{self._place(draft, row, time)}. Nothing was learned from it."
             )
+
+    def _place(self, draft: Draft, row: int, time: int) -> str:
+        """When a step of the draft was taken, in words."""
+        earlier_ends = [end for end_row, end, *_ in draft.ends if end_row == row and end < time]
+        step = time - earlier_ends[-1] if earlier_ends else self._logs[row].length + time + 1
+        return f"step {step} of an episode (step {time + 1} of this rollout)"
+
+
+def _fits_float32(array: np.ndarray) -> np.ndarray:
+    return np.abs(array) <= np.finfo(np.float32).max
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    return array.dtype.kind != "f" or bool(_fits_float32(array).all())
 
 
 def _bits(env: Any) -> np.random.BitGenerator:
@@ -260,9 +292,7 @@ def _bits(env: Any) -> np.random.BitGenerator:
     return getattr(env.np_random, "bit_generator", None) or env.np_random._bit_generator
 
 
-def _numeric(info: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: value.copy() if isinstance(value, np.ndarray) else value
-        for key, value in info.items()
-        if isinstance(value, numbers.Real | np.bool_) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
-    }
+def _numeric(info: dict[str, Any] | None) -> dict[str, Any]:
+    """The numbers and numeric arrays in `info`, as copies."""
+    copies = {key: value if type(value) in (bool, float) else numeric(value) for key, value in (info or {}).items()}
+    return {key: value for key, value in copies.items() if value is not None}

@@ -8,11 +8,13 @@ import tensorflow as tf
 from gymnasium import Env, spaces
 
 from tfrl.config.errors import UsageError
-from tfrl.experience.batches import Transitions
-from tfrl.messages import notice
+from tfrl.envs.scores import success_in
+from tfrl.experience.batches import Rollout, Transitions
 
 #: Transitions of each sample on which a batched call is compared with single ones.
 SPOT_CHECKS = 8
+#: The share of real steps that may disagree with the computed ones, since rounding can move one over a threshold.
+MISMATCH_SHARE = 1e-3
 
 
 class Hindsight:
@@ -35,7 +37,8 @@ class Hindsight:
             )
         self.chance, self.strategy = k / (k + 1), strategy
         self.reward = PerTransition(env.get_wrapper_attr("compute_reward"))
-        self._warned = False
+        self._checked = self._mismatches = 0
+        self._best_continuing = -np.inf
         has_ends = env.has_wrapper_attr("compute_terminated")
         self._terminated = PerTransition(env.get_wrapper_attr("compute_terminated")) if has_ends else None
 
@@ -58,20 +61,50 @@ class Hindsight:
             ):
                 desired[chosen] = goal
         batch.rewards[chosen] = self.reward(achieved, goals, infos)
-        if self._terminated is None:
-            if batch.terminated.any() and not self._warned:
-                self._warned = True
-                notice("Relabelled steps keep their terminations. If a goal ends the episode, add compute_terminated.")
-            return
-        try:
-            terminated = self._terminated(achieved, goals, infos) != 0
-        except NotImplementedError:
-            self._terminated = None
-            return
+        terminated = self._ends(achieved, goals, infos)
         # An end that the original goal does not explain, such as a fall, stays an end under any goal.
         if (ended := np.flatnonzero(batch.terminated[chosen])).size:
-            terminated[ended] |= self._terminated(_rows(achieved, ended), _rows(original, ended), infos[ended]) == 0
+            terminated[ended] |= ~self._ends(_rows(achieved, ended), _rows(original, ended), infos[ended])
         batch.terminated[chosen] = terminated
+
+    def check(self, rollout: Rollout) -> None:
+        """Refuse an environment whose own rewards and ends are not those that relabelling computes."""
+        mask = rollout.mask
+        achieved, desired = (_rows(rollout.next_observations[key], mask) for key in ("achieved_goal", "desired_goal"))
+        infos = np.fromiter((info for row in rollout.infos for info in row), object)
+        rewards, terminated = rollout.rewards[mask], rollout.terminated[mask]
+        computed, computed_ends = self.reward(achieved, desired, infos), self._ends(achieved, desired, infos)
+
+        other_reward = ~np.isclose(computed, rewards, rtol=1e-3, atol=1e-4)
+        # A goal that ends its episode pays more than any step that does not.
+        self._best_continuing = max(self._best_continuing, rewards[~terminated].max(initial=-np.inf))
+        failed = np.array([success_in(info) == 0 for info in infos])
+        ended_by_goal = terminated & ~failed & (rewards > self._best_continuing) & np.isfinite(self._best_continuing)
+        other_end = (ended_by_goal & ~computed_ends) | (computed_ends & ~terminated)
+
+        self._checked += len(rewards)
+        self._mismatches += int((other_reward | other_end).sum())
+        if self._mismatches <= MISMATCH_SHARE * self._checked:
+            return
+        if other_reward.any():
+            step = other_reward.argmax()
+            raise UsageError(
+                f"her would mix two kinds of reward: a step paid {rewards[step]:g}, and compute_reward gives "
+                f"{computed[step]:g} for it. If a wrapper changes rewards, give it a compute_reward that does too."
+            )
+        raise UsageError(
+            "her cannot tell which relabelled steps end their episode. Give the environment a compute_terminated("
+            "achieved_goal, desired_goal, info) method that is true exactly where reaching the goal ends the episode."
+        )
+
+    def _ends(self, achieved: Any, desired: Any, infos: np.ndarray) -> np.ndarray:
+        """Where the goal ends the episode. Without `compute_terminated` it never does."""
+        if self._terminated is not None:
+            try:
+                return self._terminated(achieved, desired, infos) != 0
+            except NotImplementedError:
+                self._terminated = None
+        return np.zeros(len(infos), bool)
 
 
 class PerTransition:

@@ -4,6 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.experience.memory import sparse_zeros
+from tfrl.storage.checkpoint import copy_records
+
 
 class InfoStore:
     """An array for each key, made when the key first appears. A step need not have every key."""
@@ -40,12 +43,12 @@ class InfoStore:
 
     def load_state(self, first: int, state: dict[str, np.ndarray]) -> None:
         for key, entries in state.items():
-            self._column(key, entries["value"])[first : first + len(entries)] = entries
+            copy_records(self._column(key, entries["value"])[first:], entries)
 
     def _column(self, key: str, values: np.ndarray) -> np.ndarray:
         """The key's column, widened if `values` need a larger dtype."""
         old = self._columns.get(key)
         kind = values.dtype if old is None else np.result_type(old["value"], values)
         record = np.dtype([("value", kind, values.shape[1:]), ("present", "?")])
-        self._columns[key] = np.zeros(self._size, record) if old is None else old.astype(record, copy=False)
+        self._columns[key] = sparse_zeros(self._size, record) if old is None else old.astype(record, copy=False)
         return self._columns[key]

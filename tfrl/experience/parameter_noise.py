@@ -13,6 +13,8 @@ from tfrl.variables import read, write
 
 #: Updates between adaptations, and the factor by which each moves sigma.
 ADAPT_EVERY, ADAPT_BY = 50, 1.01
+#: Noise of this size drowns a network's weights, so more would not bring a distance any nearer.
+MAX_SIGMA = 1.0
 
 
 class ParameterNoise:
@@ -25,7 +27,7 @@ class ParameterNoise:
         norms = [layer for layer in layers_of(policy) if isinstance(layer, keras.layers.LayerNormalization)]
         spared = {id(weight) for layer in norms for weight in layer.weights}
         self._noisy = [weight.trainable and id(weight) not in spared for weight in self._weights]
-        self._actions = tf.function(self._actions_with, autograph=False)
+        self.forget_traces()
 
     def perturbed(self, values: list[np.ndarray], seed: int) -> list[np.ndarray]:
         """`values` of the policy's weights, moved in the direction that `seed` stands for."""
@@ -37,17 +39,36 @@ class ParameterNoise:
 
     def actions(self, observations: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The policy's actions, and those of a fresh perturbation."""
-        values = [read(weight) for weight in self._weights]
-        plain, noisy = self._actions(observations, self.perturbed(values, int(rng.integers(2**62))))
-        return plain.numpy(), noisy.numpy()
+        _, actions = self._run(observations, rng)
+        return actions[0].numpy(), actions[1].numpy()
+
+    def proposal_shift(self, observations: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+        """How far a fresh perturbation moves the policy's proposal, for the parts of some observations."""
+        proposals, _ = self._run(self._policy.preprocessor.layout.join(observations), rng)
+        return (proposals[1] - proposals[0]).numpy()
+
+    def squared_distances(self, observations: Any, rng: np.random.Generator) -> np.ndarray:
+        """Between the two `actions` of each observation: the mean square or, for a choice, whether it differs."""
+        plain, noisy = self.actions(observations, rng)
+        return np.square(plain - noisy).mean(-1) if plain.ndim > 1 else plain != noisy
 
     def adapt(self, distance: float) -> None:
-        write(self.sigma, read(self.sigma) * (1 / ADAPT_BY if distance > self.target else ADAPT_BY))
+        sigma = read(self.sigma) * (1 / ADAPT_BY if distance > self.target else ADAPT_BY)
+        write(self.sigma, min(sigma, max(MAX_SIGMA, self.target)))
 
-    def _actions_with(self, observations: Any, values: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        def act() -> tf.Tensor:
-            head = self._policy.head
-            actions = head.finish(head.propose(self._policy.step(observations)[0]))
-            return actions if actions.dtype.is_floating else tf.one_hot(actions, head.width)
+    def forget_traces(self) -> None:
+        self._traced = tf.function(self._act_with, autograph=False)
 
-        return act(), with_weights(self._weights, values, act)
+    def _run(self, observations: Any, rng: np.random.Generator) -> tuple[tf.Tensor, tf.Tensor]:
+        values = [read(weight) for weight in self._weights]
+        return self._traced(observations, self.perturbed(values, int(rng.integers(2**62))))
+
+    def _act_with(self, observations: Any, values: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        """Proposals and actions, each stacked as `[plain, perturbed]`."""
+        head = self._policy.head
+
+        def propose() -> tf.Tensor:
+            return head.propose(self._policy.step(observations)[0])
+
+        proposals = [propose(), with_weights(self._weights, values, propose)]
+        return tf.stack(proposals), tf.stack([head.finish(proposal) for proposal in proposals])

@@ -8,6 +8,8 @@ from tfrl.envs.spaces import Layout
 from tfrl.experience.batches import Rollout, Transitions
 from tfrl.experience.hindsight import Hindsight
 from tfrl.experience.infos import InfoStore
+from tfrl.experience.memory import sparse_zeros
+from tfrl.storage.checkpoint import copy_records
 
 
 class ReplayFormat(NamedTuple):
@@ -38,7 +40,7 @@ class ReplayBuffer:
 
     def __init__(self, format: ReplayFormat, rings: int, capacity: int, hindsight: Hindsight | None = None) -> None:
         self.format, self.capacity, self.hindsight = format, capacity, hindsight
-        self._records = np.zeros((rings, capacity), format.record)
+        self._records = sparse_zeros(rings * capacity, format.record).reshape(rings, capacity)
         # Whole records as bytes, which NumPy gathers much faster than field by field.
         self._bytes = self._records.view(np.uint8).reshape(rings * capacity, -1)
         self._infos = InfoStore(rings * capacity)
@@ -50,32 +52,44 @@ class ReplayBuffer:
         return sum(int(self._held(ring)["live"].sum()) for ring in range(len(self._written)))
 
     def add(self, rollout: Rollout) -> None:
-        """Store a rollout with a row for each ring."""
+        """Store the valid steps of a rollout with a row for each ring."""
         parts = self.format.observations.parts
         seen = {part.name: (part.pick(rollout.observations), part.pick(rollout.next_observations)) for part in parts}
         if self.format.mask_size:
             seen["action_mask"] = (rollout.action_masks, rollout.next_action_masks)
-        for ring, ends in enumerate(rollout.terminated | rollout.truncated):
+        all_ends = rollout.terminated | rollout.truncated
+        for ring, length in enumerate(rollout.mask.sum(1)):
+            if not length:
+                continue
+            steps = (ring, slice(length))
+            ends = all_ends[steps]
             # Each step's place among the new records. Every end puts a final observation after it.
-            places = np.arange(len(ends)) + np.cumsum(ends) - ends
+            places = np.arange(length) + np.cumsum(ends) - ends
             records = np.zeros(places[-1] + 2, self._records.dtype)
             for name, (now, following) in seen.items():
-                records[name][places + 1] = following[ring]
-                records[name][places] = now[ring]
-            records["action"][places], records["reward"][places] = rollout.actions[ring], rollout.rewards[ring]
-            records["terminated"][places], records["live"][places] = rollout.terminated[ring], True
-            if self.format.goals:
-                records["since"][places + 1] = rollout.episode_steps[ring] + 1
-                records["since"][places] = rollout.episode_steps[ring]
+                records[name][places + 1] = following[steps]
+                records[name][places] = now[steps]
+            records["action"][places] = rollout.actions[steps]
+            records["reward"][places] = rollout.rewards[steps]
+            records["terminated"][places] = rollout.terminated[steps]
+            records["live"][places] = True
 
-            continues = rollout.episode_steps[ring, 0] > 0 and self._written[ring] > 0
-            first = self._written[ring] - continues
+            # After a gap, the newest record is not where this rollout begins, and must stay as it is.
+            newest = self._records[ring, (self._written[ring] - 1) % self.capacity]
+            mid_episode = rollout.episode_steps[ring, 0] > 0 and self._written[ring] > 0
+            continues = mid_episode and all(np.array_equal(newest[name], records[name][0]) for name in seen)
+            first = self._written[ring] - 1 if continues else self._written[ring]
+            if self.format.goals:
+                since = rollout.episode_steps[steps].copy()
+                in_first_episode = np.cumsum(ends) == ends
+                since[in_first_episode] += (newest["since"] if continues else 0) - since[0]
+                records["since"][places + 1] = since + 1
+                records["since"][places] = since
             self._write(ring, first, records)
             if self.format.goals:
-                self._infos.write(self._slots(ring, first + places), rollout.infos[ring])
-                self._mark_ends(
-                    ring, first + places[ends] + 1 if continues else [first - 1, *(first + places[ends] + 1)]
-                )
+                self._infos.write(self._slots(ring, first + places), rollout.infos[ring][:length])
+                finals = first + places[ends] + 1
+                self._mark_ends(ring, finals if continues else [first - 1, *finals])
 
     def sample(self, count: int, rng: np.random.Generator) -> Transitions:
         """`count` transitions, uniformly and with replacement."""
@@ -119,7 +133,7 @@ class ReplayBuffer:
     def load_state(self, rings: list[dict[str, Any]]) -> None:
         self._infos = InfoStore(self._records.size)
         for ring, state in enumerate(rings):
-            self._records[ring, : len(state["records"])] = state["records"]
+            copy_records(self._records[ring], state["records"])
             self._written[ring] = state["written"]
             self._infos.load_state(ring * self.capacity, state["infos"])
 

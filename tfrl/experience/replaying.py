@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import psutil
 import tensorflow as tf
 
 from tfrl.config.code import find
 from tfrl.config.errors import UsageError
 from tfrl.distributed.communicator import Communicator
+from tfrl.distributed.machine import memory_limit
 from tfrl.envs.limits import time_limit
 from tfrl.experience.agent import Agent
 from tfrl.experience.batches import Rollout, Transitions, map_steps
@@ -33,15 +33,18 @@ class Replaying:
         self._weight = self._batch_size * learners.size / config.batch_size
         self.learns = communicator.rank == 0 or not self._central
 
-        hindsight = Hindsight(env, config.her_k, config.her_strategy) if config.her else None
+        hindsight = self._hindsight = Hindsight(env, config.her_k, config.her_strategy) if config.her else None
         format = ReplayFormat(
             agent.observations, agent.head.stored_dtype, agent.actions.mask_size * agent.masked, config.her
         )
         self._record_bytes = format.record.itemsize
         rings = config.num_envs if self._central else len(communicator.share(config.num_envs))
         self.buffer: Any = ReplayBuffer if config.replay_buffer is None else find(config.replay_buffer, "replay_buffer")
-        if isinstance(self.buffer, type) and issubclass(self.buffer, ReplayBuffer):
-            self._check_size(time_limit(env))
+        self._episode_bound = time_limit(env)
+        self._is_built_in = isinstance(self.buffer, type) and issubclass(self.buffer, ReplayBuffer)
+        if self._is_built_in:
+            self._check_holds_an_episode()
+        self.check_memory(config.total_steps)
         if not self.learns:
             self.buffer = None
         elif isinstance(self.buffer, type) or not hasattr(self.buffer, "sample"):
@@ -54,6 +57,8 @@ class Replaying:
             raise UsageError(f"Your replay_buffer has no {' or '.join(lacks)}. See tfrl.ReplayBuffer.")
 
     def add(self, rollout: Rollout) -> None:
+        if self._hindsight is not None:
+            self._hindsight.check(rollout)
         if self._central and self._communicator.size > 1:
             shares = self._communicator.gather(rollout._replace(random=None))
             if not self.learns:
@@ -65,13 +70,9 @@ class Replaying:
 
     def sample(self, rng: np.random.Generator, minibatches: int = 1) -> Transitions:
         """This rank's share of some minibatches, end to end, in the dtypes that networks take."""
-        batch, layout = self.buffer.sample(minibatches * self._batch_size, rng), self._agent.observations
-        observations = {
-            name: layout.join(
-                [np.ascontiguousarray(part.pick(getattr(batch, name)), part.dtype) for part in layout.parts]
-            )
-            for name in ("observations", "next_observations")
-        }
+        batch = self.buffer.sample(minibatches * self._batch_size, rng)
+        as_inputs = self._agent.policy.preprocessor.as_inputs
+        observations = {name: as_inputs(getattr(batch, name)) for name in ("observations", "next_observations")}
         return map_steps(np.ascontiguousarray, batch._replace(weight=self._weight, **observations))
 
     def round(self, rng: np.random.Generator) -> Iterator[Transitions]:
@@ -91,16 +92,20 @@ class Replaying:
             return [[] if rank else rings for rank in ranks]
         return [[rings[index] for index in self._communicator.share(len(rings), rank)] for rank in ranks]
 
-    def _check_size(self, episode: int | None) -> None:
-        """All of the replay must fit on one machine, since rank 0 gathers it for a checkpoint."""
+    def check_memory(self, total_steps: int) -> None:
+        """Refuse a budget whose replay would not fit on one machine, since rank 0 gathers it to save it."""
         config = self._config
-        needed, available = config.buffer_size * self._record_bytes, psutil.virtual_memory().total
-        if needed > available:
+        records = min(config.buffer_size, total_steps + total_steps // (self._episode_bound or total_steps))
+        needed, available = records * self._record_bytes, memory_limit()
+        if self._is_built_in and needed > available:
             raise UsageError(
-                f"A replay of buffer_size={config.buffer_size:,} needs {needed / 1e9:,.1f} GB, and this machine has "
-                f"{available / 1e9:,.1f} GB of memory. "
+                f"A replay of buffer_size={config.buffer_size:,} needs {needed / 1e9:,.1f} GB for {total_steps:,} "
+                f"steps, and this process can have {available / 1e9:,.1f} GB of memory. "
                 f"Lower buffer_size to {available // self._record_bytes // 2:,} or so."
             )
+
+    def _check_holds_an_episode(self) -> None:
+        config, episode = self._config, self._episode_bound
         least = ((episode or 1) + 1) * config.num_envs
         if config.buffer_size < least:
             raise UsageError(

@@ -1,6 +1,7 @@
 """Between environments and the actor's arrays, at the least cost for each step."""
 
-from collections.abc import Sequence
+import reprlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,61 +14,96 @@ from tfrl.envs.spaces import Layout, Part
 from tfrl.experience.agent import Agent
 
 
-class Senses:
-    """What some environments show now: an array for each part of the observation, then their masks."""
+class BadObservation(UsageError):
+    """An observation does not fit its space. Whoever steps the environment knows when that happened."""
 
-    def __init__(self, agent: Agent, count: int, own_dtypes: bool = False) -> None:
+    def at(self, place: str) -> UsageError:
+        return UsageError(f"{place} gave {self}. Make observation_space match the observations.")
+
+
+class ObservationBuffer:
+    """What some environments show now: an array for each part of the observation, in its own dtype, then masks."""
+
+    def __init__(self, agent: Agent, count: int) -> None:
         self.parts = agent.observations.parts
         self._masks = MaskReader(agent.actions) if agent.masked else None
-        self.arrays = [
-            np.zeros((count, *part.stored_shape), part.space.dtype if own_dtypes else part.dtype) for part in self.parts
-        ]
-        self._dtypes = [part.dtype for part in self.parts]
-        self._targets = [
-            (array, part.path[0] if len(part.path) == 1 and not part.kept else None, part)
-            for array, part in zip(self.arrays, self.parts, strict=True)
-        ]
+        self.arrays = [np.zeros((count, *part.stored_shape), part.space.dtype) for part in self.parts]
+        self._writers = [_writer(part, array) for part, array in zip(self.parts, self.arrays, strict=True)]
         if self._masks:
             self.arrays.append(np.ones((count, self._masks.size), bool))
-            self._dtypes.append(np.dtype(bool))
-        #: The one array, where an observation can be written straight into it.
-        self.plain = (
-            self.arrays[0] if len(self.arrays) == 1 and not self.parts[0].path and not self.parts[0].kept else None
-        )
+        #: Takes a row and an observation, where that is all that a step has to write.
+        self.write_plain = self._writers[0] if len(self.arrays) == 1 and not self.parts[0].path else None
 
-    def write(self, index: int, observation: Any, env: Any, info: dict[str, Any], final: bool = False) -> None:
-        for array, key, part in self._targets:
-            array[index] = part.shrink(part.pick(observation)) if key is None else observation[key]
+    def write(self, row: int, observation: Any, env: Any, info: dict[str, Any], final: bool = False) -> None:
+        for part, write in zip(self.parts, self._writers, strict=True):
+            value = observation
+            try:
+                for key in part.path:
+                    value = value[key]
+            except (KeyError, IndexError, TypeError):
+                raise BadObservation(f"nothing for {part.name}, whose space has the shape {part.shape}") from None
+            write(row, value)
         if self._masks:
-            self.arrays[-1][index] = self._masks.read(env, info, final)
+            self.arrays[-1][row] = self._masks.read(env, info, final)
 
-    def reset(self, index: int, env: Any, seed: int | None = None) -> None:
-        """Start an episode. A seeded start is also checked against the API and the space."""
+    def reset(self, row: int, env: Any, seed: int | None = None) -> None:
+        """Start an episode."""
         result = env.reset(seed=seed)
-        if seed is not None:
-            self._check(result)
-        self.write(index, result[0], env, result[1])
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise UsageError(OLD_GYM)
+        try:
+            self.write(row, result[0], env, result[1])
+        except BadObservation as error:
+            raise error.at("The environment's reset") from None
 
-    def inputs(self) -> list[np.ndarray]:
-        """Copies for the actor."""
-        return list(map(np.ndarray.astype, self.arrays, self._dtypes))
+    def copy(self) -> list[np.ndarray]:
+        return list(map(np.ndarray.copy, self.arrays))
 
     def row(self, index: int) -> list[np.ndarray]:
         return [np.array(array[index]) for array in self.arrays]
 
-    def _check(self, result: Any) -> None:
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise UsageError(OLD_GYM)
-        for part in self.parts:
-            try:
-                shape: Any = np.shape(part.pick(result[0]))
-            except (KeyError, IndexError, TypeError):
-                shape = "nothing"
-            if shape != part.shape and not (shape == () and part.size == 1):
-                raise UsageError(
-                    f"The environment's reset gave {shape} for {part.name}, whose space has the shape {part.shape}. "
-                    "Make observation_space match the observations."
-                )
+
+def _writer(part: Part, array: np.ndarray) -> Callable[[int, Any], None]:
+    """A function that stores one value of `part`, unless NumPy would have to broadcast, round or wrap it."""
+    shape = None if part.kept else part.shape
+    dtype = array.dtype
+    # Python's own numbers need no check where they are what the space holds. A Discrete's range is checked later.
+    number_type = None if part.shape else {"f": float, "i": int}.get(dtype.kind)
+
+    def write(row: int, value: Any) -> None:
+        kind = type(value)
+        if (kind is np.ndarray and value.shape == shape and value.dtype is dtype) or kind is number_type:
+            array[row] = value
+        else:
+            array[row] = part.shrink(_checked(part, value))
+
+    return write
+
+
+def _checked(part: Part, value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf":
+        raise BadObservation(f"{reprlib.repr(value)} for {part.name}, which must be numbers of shape {part.shape}")
+    if array.shape != part.shape and not (array.shape == () and part.size == 1):
+        raise BadObservation(f"shape {array.shape} for {part.name}, whose space has the shape {part.shape}")
+    if not (part.is_float or np.can_cast(array.dtype, part.space.dtype) or part.holds(array)):
+        raise BadObservation(
+            f"values from {array.min():g} to {array.max():g} for {part.name}, "
+            f"which its space of dtype {part.space.dtype} cannot hold"
+        )
+    return array
+
+
+def check_choices(parts: Sequence[Part], arrays: Sequence[np.ndarray]) -> None:
+    """Refuse discrete observations outside their space. `arrays` may have any leading axes."""
+    for part, array in zip(parts, arrays, strict=False):
+        if part.is_discrete and not part.holds(array):
+            raise UsageError(
+                f"The environment gave a value of {part.name} outside {part.space}. Widen observation_space."
+            )
 
 
 def each_action(layout: Layout, parts: Sequence[np.ndarray]) -> Any:
@@ -82,8 +118,3 @@ def each_action(layout: Layout, parts: Sequence[np.ndarray]) -> Any:
 
 def _copied(part: Part, array: np.ndarray) -> Any:
     return array.tolist() if type(part.space) is spaces.Discrete else array.astype(part.space.dtype)
-
-
-def success_of(info: dict[str, Any]) -> float:
-    """Whether an episode's final `info` reports success, or NaN if it does not say."""
-    return float(info.get("is_success", info.get("success", np.nan)))

@@ -2,22 +2,34 @@
 
 import contextlib
 import functools
+import os
 import re
+import traceback
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+import tfrl
 from tfrl.backend import collection_paused, is_tested_release
 from tfrl.config.errors import UsageError
 from tfrl.distributed.communicator import Communicator
 from tfrl.experience.batches import Random
+from tfrl.learning.frozen import FrozenAttributes
 from tfrl.learning.schedule import schedule
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 #: What TensorFlow says when Python or NumPy wants the value of a tensor that is only being traced.
-_NEEDS_A_VALUE = ("symbolic tf.tensor", "symbolic `tf.tensor`", "symbolictensor", "eager execution is enabled")
+_NEEDS_A_VALUE = (
+    "symbolic tf.tensor",
+    "symbolic `tf.tensor`",
+    "symbolictensor",
+    "eager execution is enabled",
+    "'tensor' object cannot be interpreted",
+)
 
 
 class Compiler:
@@ -50,11 +62,15 @@ class Compiler:
 
         if self.eager:
             return run(*tensors)
-        if (function := self.functions.get(key)) is not None:
+        if key in self.functions:
+            function, frozen = self.functions[key]
+            frozen.check(owner)
             # The key vouches for the arguments, so a call's own checks, which cost twice the launch, are left out.
             return function._call_flat(tensors, function.captured_inputs) if is_tested_release() else function(*tensors)
-        with collection_paused(), schedule(self._depth_first and self.xla):
-            self.functions[key], result = self._first_call(run, tensors)
+        frozen = FrozenAttributes()
+        with collection_paused(), schedule(self._depth_first and self.xla), frozen.watching(owner):
+            function, result = self._first_call(run, tensors)
+        self.functions[key] = function, frozen
         leaves = arguments = None  # the trace keeps `run`, which must not keep the first batch
         return result
 
@@ -104,9 +120,18 @@ def explained(hook: str) -> Iterator[None]:
         if tf.executing_eagerly() or not any(phrase in str(error).lower() for phrase in _NEEDS_A_VALUE):
             raise
         raise UsageError(
-            f"{hook} is compiled, so its tensors have no values for NumPy, float() or a Python `if`. Use TensorFlow "
-            "operations such as tf.where, or set run_eagerly=True to run it as plain Python."
+            f"{hook} is compiled, so its tensors have no values for Python or NumPy. {_users_line(error)} raised "
+            f"{type(error).__name__}: {' '.join(str(error).split())[:300]} Use TensorFlow operations such as tf.where "
+            "and tf.while_loop, or set run_eagerly=True to run the hook as plain Python."
         ) from error
+
+
+def _users_line(error: Exception) -> str:
+    """The innermost line of the traceback that is not in a library."""
+    libraries = tuple(str(Path(module.__file__ or "").parent) + os.sep for module in (tf, keras, np, tfrl))
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+    frames = [frame for frame in frames if frame.filename != contextlib.__file__]
+    return f"`{frames[-1].line}` ({frames[-1].filename}, line {frames[-1].lineno})" if frames else "It"
 
 
 def _skeleton(value: Any) -> Any:

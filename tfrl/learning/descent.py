@@ -11,6 +11,7 @@ from tfrl.config.base import Config, Metrics
 from tfrl.config.errors import UsageError
 from tfrl.distributed.communicator import Communicator
 from tfrl.learning.compiler import Compiler, explained
+from tfrl.learning.optimizers import check_supported
 from tfrl.learning.recorder import Recorder
 from tfrl.storage.state import State
 from tfrl.variables import outside_the_trace, raw
@@ -38,12 +39,16 @@ class Descent:
         variables = list({id(variable): variable for variable in variables}.values())
         prefix = self._state.name_of_optimizer(optimizer).removesuffix("optimizer").lstrip("_")
         name = f"{prefix.rstrip('_')}_loss".lstrip("_")
+        check_supported(optimizer)
         if not optimizer.built:
             self._state.check_owned(variables, name)
             with outside_the_trace():
                 optimizer.build(variables)
         self._state.check_trains(optimizer, variables, name)
         self._stepped.add(id(optimizer))
+        variables = [variable for variable in variables if variable.trainable]
+        if not variables:
+            return self._compiler.kernel(lambda: self._frozen_loss(loss_function, name))
 
         def differentiate() -> tuple[Any, Metrics]:
             gradients, metrics = self.gradients(loss_function, variables, name)
@@ -56,7 +61,9 @@ class Descent:
         def apply() -> None:
             ranks = self._communicator.size
             mean = total if ranks == 1 else ops.unflatten(total / ranks, variables)
-            getattr(optimizer, "apply_reduced", optimizer.apply)(self._clipped(mean, name), variables)
+            # An optimizer with a loss scale expects the gradients of the scaled loss.
+            scaled = [optimizer.scale_loss(gradient) for gradient in self._clipped(mean, name)]
+            getattr(optimizer, "apply_reduced", optimizer.apply)(scaled, variables)
 
         self._compiler.kernel(apply)
         return metrics
@@ -64,6 +71,9 @@ class Descent:
     def gradients(self, loss_function: LossFunction, variables: Sequence[Any], name: str) -> tuple[list[Any], Metrics]:
         """This rank's gradients of a loss and of the variables' regularisers, with the loss's metrics."""
         with tf.GradientTape() as tape:
+            # A tape misses variables that were made frozen, even after their `trainable` is set.
+            candidates = variables if name in self._seen else self._state.variables().values()
+            tape.watch([raw(each) for each in candidates if each.trainable and not raw(each).trainable])
             loss, metrics = evaluate_loss(loss_function, name)
             objective = loss + regularization(variables)
         own = [raw(variable) for variable in variables]
@@ -97,6 +107,14 @@ class Descent:
                     "or set trainable=False. "
                     "If it is trained only later, call optimizer.build(variables) in build()."
                 )
+
+    def forget_traces(self) -> None:
+        self._seen.clear()
+
+    def _frozen_loss(self, loss_function: LossFunction, name: str) -> Metrics:
+        loss, metrics = evaluate_loss(loss_function, name)
+        self._recorder.record({name: loss} | metrics)
+        return {name: loss} | metrics
 
     def _clipped(self, gradients: list[tf.Tensor], name: str) -> list[tf.Tensor]:
         limit = self._config.max_grad_norm

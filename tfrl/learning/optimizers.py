@@ -1,12 +1,13 @@
 """Making Keras optimizers from settings, and moving their rates on a schedule."""
 
+import copy
 import math
 from collections.abc import Iterable
 from typing import Any
 
 import keras
 
-from tfrl.config.code import find
+from tfrl.config.code import find, uncopyable
 from tfrl.config.errors import UsageError
 from tfrl.variables import read, write
 
@@ -15,15 +16,53 @@ def make_optimizer(setting: Any, learning_rate: float | None) -> keras.Optimizer
     """An optimizer by name, or a copy of the user's own, so that the setting stays as it was given."""
     if isinstance(setting, str) and ":" not in setting:
         return keras.optimizers.get({"class_name": setting, "config": {"learning_rate": learning_rate}})
-    optimizer = keras.optimizers.deserialize(setting) if isinstance(setting, dict) else find(setting, "optimizer")
+    optimizer = _deserialized(setting) if isinstance(setting, dict) else find(setting, "optimizer")
     if isinstance(optimizer, type):
         return optimizer() if learning_rate is None else optimizer(learning_rate)
     if not isinstance(optimizer, keras.Optimizer):
         raise UsageError(f"optimizer must be a name or a Keras 3 optimizer, not {optimizer!r}.")
-    return type(optimizer).from_config(optimizer.get_config())
+    try:
+        return type(optimizer).from_config(optimizer.get_config())
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise uncopyable(optimizer) from error
 
 
-def check_rates_apply(config: Any, given: set[str]) -> None:
+def _deserialized(setting: dict[str, Any]) -> keras.Optimizer:
+    try:
+        return keras.optimizers.deserialize(copy.deepcopy(setting))  # Keras before 3.16 changes it
+    except (TypeError, ValueError, KeyError, ImportError) as error:
+        raise UsageError(
+            f"Keras cannot make the stored optimizer {setting.get('class_name')}. Import the module that registers "
+            "its classes first, or pass optimizer= to tfrl.load."
+        ) from error
+
+
+def check_supported(optimizer: keras.Optimizer) -> None:
+    """Refuse an option that only `model.fit` puts into effect."""
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    if inner.use_ema and not inner.ema_overwrite_frequency:
+        raise UsageError(
+            "use_ema would be ignored: only model.fit moves the averages into the weights at its end. "
+            "Remove it, or set ema_overwrite_frequency."
+        )
+
+
+def check_optimizer_settings(config: Any, given: set[str]) -> None:
+    """Refuse, among the settings that were `given`, whatever the trainer's copy of an optimizer would lose."""
+    _check_rates_apply(config, given)
+    for name in given & {"optimizer", "critic_optimizer"}:
+        setting = getattr(config, name)
+        optimizer = find(setting, name) if isinstance(setting, str) and ":" in setting else setting
+        if isinstance(optimizer, keras.Optimizer):
+            check_supported(optimizer)
+            if hasattr(getattr(optimizer, "inner_optimizer", optimizer), "_exclude_from_weight_decay"):
+                raise UsageError(
+                    f"exclude_from_weight_decay would be ignored: Keras leaves it out of a copy of your {name}. "
+                    "Call it in a subclass's build(), on self.policy_optimizer and self.critic_optimizer."
+                )
+
+
+def _check_rates_apply(config: Any, given: set[str]) -> None:
     """Refuse a rate that was `given` for a `module:name` optimizer which turns out to have its own."""
     critic = getattr(config, "critic_optimizer", None) or config.optimizer
     if getattr(config, "critic_learning_rate", None) is None:

@@ -1,7 +1,7 @@
 """Metrics, gathered from inside compiled loops as easily as from Python."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,18 @@ from tfrl.variables import read, write
 
 CAPACITY = 128
 _EMPTY = np.outer([0, 0, -np.inf], np.ones(CAPACITY)).astype(np.float32)
+_EXTREMES: dict[str, Callable[[list[float]], float]] = {"max_": max, "min_": min}
 Totals = dict[str, tuple[float, float]]
 
 
 class Recorder:
-    """Keeps the mean of each name since the last logged row, or the largest value of a `max_` name."""
+    """Keeps the mean of each name since the last logged row, or the extreme of a `max_` or `min_` name."""
 
     def __init__(self) -> None:
         self.totals: Totals = {}
         self._slots: dict[str, int] = {}
-        #: Rows: sums, counts, maxima. One variable costs a compiled call far less than one for each name.
+        #: Rows: sums, counts, maxima (`min_` values are negated).
+        #: One variable costs a compiled call far less than one for each name.
         self._running = tf.Variable(_EMPTY, trainable=False)
 
     def record(self, metrics: Mapping[str, Any]) -> None:
@@ -36,8 +38,9 @@ class Recorder:
         if len(self._slots) > CAPACITY:
             raise UsageError(f"Compiled code can log at most {CAPACITY} metrics.")
         sums, present = tf.zeros(CAPACITY), np.isin(np.arange(CAPACITY), slots)
-        for slot, value in zip(slots, metrics.values(), strict=True):
-            sums = tf.where(np.arange(CAPACITY) == slot, tf.reshape(tf.cast(value, tf.float32), []), sums)
+        for slot, (name, value) in zip(slots, metrics.items(), strict=True):
+            value = tf.reshape(tf.cast(value, tf.float32), [])
+            sums = tf.where(np.arange(CAPACITY) == slot, -value if name.startswith("min_") else value, sums)
         sums = tf.stop_gradient(sums)
         added = self._running + tf.stack([sums, present.astype(np.float32), tf.zeros(CAPACITY)])
         self._running.assign(tf.where(np.outer([0, 0, 1], present) > 0, tf.maximum(added, sums), added))
@@ -48,7 +51,7 @@ class Recorder:
             sums, counts, maxima = read(self._running).tolist()
             write(self._running, _EMPTY)
             fresh = {
-                name: ((maxima if name.startswith("max_") else sums)[slot], counts[slot])
+                name: ({"max_": maxima[slot], "min_": -maxima[slot]}.get(name[:4], sums[slot]), counts[slot])
                 for name, slot in self._slots.items()
                 if counts[slot]
             }
@@ -68,10 +71,10 @@ def merged(many: list[Totals]) -> Totals:
         for name, (value, count) in totals.items():
             if name in result:
                 before, earlier = result[name]
-                value, count = (max(before, value) if name.startswith("max_") else before + value, earlier + count)
+                value, count = (_EXTREMES.get(name[:4], sum)([before, value]), earlier + count)
             result[name] = (value, count)
     return result
 
 
 def figures(totals: Totals) -> dict[str, float]:
-    return {name: value if name.startswith("max_") else value / count for name, (value, count) in totals.items()}
+    return {name: value if name[:4] in _EXTREMES else value / count for name, (value, count) in totals.items()}

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfrl.config.base import Config
 from tfrl.config.errors import UsageError
+from tfrl.config.limits import MAX_WIDTH
 from tfrl.envs.spaces import Layout, Part
 from tfrl.models.dense import Dense
 
@@ -61,16 +62,17 @@ def flatten(values: tf.Tensor) -> tf.Tensor:
 class ImageEncoder(keras.layers.Layer):
     """Convolutions over an image or a stack of frames, in either channel order."""
 
-    def __init__(self, part: Part, model: str, l2: float) -> None:
+    def __init__(self, part: Part, model: str, padding: str | None, l2: float) -> None:
         super().__init__()
         self.height, self.width = (part.stored_shape[axis] for axis in part.picture_axes)
         channel_axes = [axis for axis in range(len(part.shape)) if axis not in part.picture_axes]
         self.order = [0, *(axis + 1 for axis in (*part.picture_axes, *channel_axes))]
         self.channels = part.size // math.prod(part.shape[axis] for axis in part.picture_axes)
         fits = min(self.height, self.width) >= (36 if model == "nature" else 13)
+        padding = padding or ("valid" if model == "nature" else "same")
         self.stack = [
             keras.layers.Conv2D(
-                filters, kernel, stride, "valid" if fits else "same", activation="relu",
+                filters, kernel, stride, padding if fits else "same", data_format="channels_last", activation="relu",
                 kernel_initializer=orthogonal(math.sqrt(2)), kernel_regularizer=_penalty(l2),
             )
             for filters, kernel, stride in (CONVOLUTIONS[model] if fits else GRID_CONVOLUTIONS)
@@ -95,7 +97,11 @@ class Encoder(keras.layers.Layer):
         super().__init__()
         self.layout, self.own, self.trial = layout, own, trial
         self.parts = [part for part in layout.parts if own is None or (trial and part.path[0] != "observation")]
-        self.images = {part.name: ImageEncoder(part, config.image_model, l2) for part in self.parts if part.is_image}
+        self.images = {
+            part.name: ImageEncoder(part, config.image_model, config.image_padding, l2)
+            for part in self.parts
+            if part.is_image
+        }
         self.embedding = _embedding(getattr(config, "action_embedding", None), layout) if trial else None
 
     @property
@@ -123,10 +129,12 @@ def _embedding(setting: Any, layout: Layout) -> keras.Layer | None:
         return None
     parts = [part for part in layout.parts if part.path[0] == "previous_action"]
     rows = sum(part.encoded_size for part in parts)
-    if str(setting).isdigit() and int(setting):
+    if str(setting).isdigit() and 0 < int(setting) <= MAX_WIDTH:
         return keras.layers.Dense(int(setting), use_bias=False)
     if np.ndim(setting) != 2 or len(setting) != rows:
-        raise UsageError(f"action_embedding must be a size, or a matrix with {rows} rows: one for each action.")
+        raise UsageError(
+            f"action_embedding must be a size up to {MAX_WIDTH:,}, or a matrix with a row for each of {rows} actions."
+        )
     layer = keras.layers.Dense(np.shape(setting)[1], use_bias=False, trainable=False)
     layer.build((None, rows))
     layer.set_weights([np.asarray(setting)])

@@ -1,7 +1,6 @@
 """Assembling networks from the settings."""
 
 import contextlib
-import random
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -24,30 +23,34 @@ from tfrl.models.popart import Affine
 from tfrl.models.preprocessor import Preprocessor
 from tfrl.models.snail import Snail
 from tfrl.models.unit_heads import GreedyHead, UnitHead
+from tfrl.streams import GLOBAL_GENERATORS_LOCK, separate_global_generators
 
 
 @contextlib.contextmanager
 def seeded_layers(seed: int) -> Iterator[None]:
     """Seed the layers made within. Keras draws their seeds from `random`, whose state is put back."""
-    before = random.getstate()
-    random.seed(seed)
-    try:
-        with warnings.catch_warnings():
-            # Layers without a `build` method are built by their first call, as intended.
-            warnings.filterwarnings("ignore", "`build\\(\\)` was called on layer")
-            yield
-    finally:
-        random.setstate(before)
+    with GLOBAL_GENERATORS_LOCK, separate_global_generators(seed), warnings.catch_warnings():
+        # Layers without a `build` method are built by their first call, as intended.
+        warnings.filterwarnings("ignore", "`build\\(\\)` was called on layer")
+        yield
+
+
+def check_keras_computes_in_float32() -> None:
+    if (floatx := keras.config.floatx()) != "float32":
+        raise UsageError(f'tfrl computes in float32, not {floatx}. Call keras.config.set_floatx("float32") first.')
+    if (policy := keras.config.dtype_policy().name) != "float32":
+        raise UsageError(
+            f'tfrl computes in float32, not {policy}. Call keras.config.set_dtype_policy("float32") first.'
+        )
 
 
 class NetworkFactory:
     """Makes built networks that share one preprocessor."""
 
     def __init__(self, config: Any, observations: Layout, actions: Layout, episode_bound: int | None) -> None:
+        check_keras_computes_in_float32()
         self.config, self.episode_bound = config, episode_bound
-        self.preprocessor = Preprocessor(
-            observations, config.observation_clip if config.normalize_observations else None
-        )
+        self.preprocessor = Preprocessor(observations, config.normalize_observations, config.observation_clip)
         self._off_policy = isinstance(config, OffPolicyConfig)
         self._trial = is_trial_space(observations.space)
         self._example = self.preprocessor.example()
@@ -58,10 +61,9 @@ class NetworkFactory:
             for role in ("policy", "critic", "encoder", "sequence_model")
             if (setting := getattr(config, role, None)) not in (None, "gru", "lstm", "snail")
         }
-        if (config.image_size or config.image_model != "nature") and not any(p.is_image for p in observations.parts):
-            raise UsageError(
-                f"image_size and image_model need uint8 images, and the observations are {observations.space}."
-            )
+        sets_images = config.image_size or config.image_padding or config.image_model != "nature"
+        if sets_images and not any(part.is_image for part in observations.parts):
+            raise UsageError(f"image_size, image_model and image_padding need uint8 images, not {observations.space}.")
 
     def policy(self, head: Head, first: bool = True) -> Policy:
         """A policy. Only the `first` is made of the user's own model, and the rest of copies."""
@@ -72,10 +74,7 @@ class NetworkFactory:
             )
         else:
             torso, layer = self._torso(getattr(self.config, "policy_l2", 0.0)), self._output(head.size, 0.01)
-        policy = self._built(Policy(self.preprocessor, torso, layer, head))
-        if "policy" not in self._own:
-            layer.bias.assign(head.initial_outputs)
-        return policy
+        return self._built(Policy(self.preprocessor, torso, layer, head))
 
     def critic(self, torso: Torso | None = None) -> Network:
         """A network of values, on a `torso` of its own unless one is given."""

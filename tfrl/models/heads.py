@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfrl.envs.spaces import Layout, Part, float32_bounds, is_bounded
+from tfrl.envs.spaces import Layout, Part, centre_and_radius, float32_bounds
 
 #: The logit of an illegal action. With -inf, its gradients and a padded step's ratio would be NaN.
 ILLEGAL = -1e9
@@ -39,10 +39,6 @@ class Head(keras.layers.Layer):
     def noise_size(self) -> int:
         return self.randomness
 
-    @property
-    def initial_outputs(self) -> np.ndarray:
-        return np.zeros(self.size)
-
     def act(self, outputs: tf.Tensor, noise: tf.Tensor, mask: Any) -> list[tf.Tensor]:
         """The action as batches store it, in parts."""
         raise NotImplementedError
@@ -65,9 +61,11 @@ class Head(keras.layers.Layer):
         return noise
 
     def draw_in_graph(self, count: tf.Tensor) -> tf.Tensor:
-        """As `draw`, for an exported policy."""
-        uniform = tf.random.uniform([count, self.gumbels], minval=np.finfo(np.float32).tiny)
-        noise = tf.concat([tf.random.normal([count, self.normals]), -tf.math.log(-tf.math.log(uniform))], -1)
+        """As `draw`, for an exported policy. No seed that the exporting process has set ends up in the graph."""
+        seeds = tf.raw_ops.NonDeterministicInts(shape=[2, 2], dtype=tf.int64)
+        normals = tf.random.stateless_normal([count, self.normals], seeds[0])
+        uniform = tf.random.stateless_uniform([count, self.gumbels], seeds[1], minval=np.finfo(np.float32).tiny)
+        noise = tf.concat([normals, -tf.math.log(-tf.math.log(uniform))], -1)
         return tf.pad(noise, [[0, 0], [0, self.noise_size - self.randomness]])
 
 
@@ -87,7 +85,8 @@ class StochasticHead(Head):
 
     Outputs are in the order of the parts. A Box has means, a MultiBinary has one logit for each
     bit, and other choices have a logit for each value. Gaussians have a learned log standard
-    deviation that does not depend on the observation.
+    deviation that does not depend on the observation. Outputs and that deviation are on the scale
+    where a bounded Box spans -1 to 1, while distributions and actions are in the environment's units.
     """
 
     meaning = "the logits or Gaussian means"
@@ -97,22 +96,23 @@ class StochasticHead(Head):
         self.size = sum(part.encoded_size for part in layout.parts)
         self.normals = sum(part.size for part in layout.parts if not part.is_discrete)
         self.gumbels = layout.mask_size
-        start = keras.initializers.Constant(getattr(config, "initial_log_std", -0.5))
-        self.log_std = self.add_weight((self.normals,), start, name="log_std") if self.normals else None
-
-    @property
-    def initial_outputs(self) -> np.ndarray:
-        """Gaussians start in the middle of their bounds."""
-        return np.concatenate([
-            np.zeros(part.encoded_size) if part.is_discrete
-            else np.where(is_bounded(part.space), np.mean(float32_bounds(part.space), 0, np.float64), 0)
-            for part in self.layout.parts
-        ])  # fmt: skip
+        if self.normals:
+            start = keras.initializers.Constant(getattr(config, "initial_log_std", -0.5))
+            self.log_std = self.add_weight((self.normals,), start, name="log_std")
+            boxes = [part for part in layout.parts if not part.is_discrete]
+            centre, radius = np.concatenate([centre_and_radius(part) for part in boxes], -1)
+            #: Rows: the action for an output of 0, and how far an output of 1 moves it.
+            self.action_scale = self.add_weight((2, self.normals), "zeros", trainable=False, name="action_scale")
+            self.action_scale.assign(np.stack([centre, np.where(radius > 0, radius, 1)]))
 
     def parameters(self, outputs: tf.Tensor, mask: Any) -> tf.Tensor:
         """All that defines the distribution: means, log standard deviations, and masked logits."""
         means, logits = self._split(outputs, mask)
-        log_std = None if means is None else tf.zeros_like(means) + self.log_std
+        log_std = None
+        if means is not None:
+            centre, radius = tf.unstack(tf.convert_to_tensor(self.action_scale))
+            means = centre + radius * means
+            log_std = tf.zeros_like(means) + (self.log_std + tf.math.log(radius))
         return tf.concat([piece for piece in (means, log_std, logits) if piece is not None], -1)
 
     def distribution(self, parameters: tf.Tensor) -> Any:
@@ -133,7 +133,8 @@ class StochasticHead(Head):
     def act(self, outputs: tf.Tensor, noise: tf.Tensor, mask: Any) -> list[tf.Tensor]:
         means, logits = self._split(outputs, mask)
         if means is not None:
-            means += tf.exp(tf.convert_to_tensor(self.log_std)) * noise[:, : self.normals]
+            centre, radius = tf.unstack(tf.convert_to_tensor(self.action_scale))
+            means = centre + radius * (means + tf.exp(tf.convert_to_tensor(self.log_std)) * noise[:, : self.normals])
         if logits is not None:
             logits += noise[:, self.normals :]
         action = []

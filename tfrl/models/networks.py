@@ -76,7 +76,7 @@ class Network(keras.Model):
     """A torso and an output layer over raw observations."""
 
     def __init__(self, preprocessor: Preprocessor, torso: Torso, output_layer: keras.Layer) -> None:
-        super().__init__()
+        super().__init__(autocast=False)  # float64 observations keep their precision until they are standardised
         self.preprocessor, self.torso, self.output_layer = preprocessor, torso, output_layer
         self.state_size = torso.state_size
         self.built = True
@@ -92,6 +92,8 @@ class Network(keras.Model):
         """Outputs for a batch of raw observations, by default at the start of an episode."""
         if state is None and self.state_size:
             state = tf.zeros([tf.shape(tf.nest.flatten(observations)[0])[0], self.state_size])
+        elif state is not None:
+            state = tf.cast(state, tf.float32)
         return self.step(observations, state, training=training)[0]
 
     def step(self, observations: Any, state: Any = None, training: bool = False) -> tuple[tf.Tensor, Any]:
@@ -128,7 +130,7 @@ class QFunction(Network):
         self.own = own
 
     def call(self, observations: Any, actions: tf.Tensor, training: bool = False) -> tf.Tensor:  # type: ignore[override]
-        inputs = self.preprocessor.prepare(observations)
+        inputs, actions = self.preprocessor.prepare(observations), tf.cast(actions, tf.float32)
         if self.own:
             inputs, actions = [inputs, actions], None
         return self.output_layer(self.torso.step(inputs, None, actions, training)[0])[:, 0]

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfrl.config.code import find
 from tfrl.config.errors import UsageError
+from tfrl.models.preprocessor import Preprocessor
 
 
 def layers_of(model: keras.Layer) -> Iterator[keras.Layer]:
@@ -31,9 +32,9 @@ def copy_weights(source: keras.Layer, copy: keras.Layer) -> None:
 
 
 def refresh(model: keras.Layer) -> None:
-    """Call after assigning weights. Keras's Normalization computes with constants that it made from them."""
+    """Call after assigning weights. Some layers compute with constants that they made from them."""
     for layer in layers_of(model):
-        if isinstance(layer, keras.layers.Normalization):
+        if isinstance(layer, keras.layers.Normalization | Preprocessor):
             layer.finalize_state()
 
 
@@ -92,6 +93,11 @@ class Own:
         outputs = model(inputs, training=False)
         if not tf.is_tensor(outputs):
             raise UsageError(f"Your {self.role} must return one tensor, not a {type(outputs).__name__}.")
+        if outputs.dtype != tf.float32:
+            raise UsageError(
+                f"Your {self.role} returns {outputs.dtype.name}, and tfrl computes in float32. "
+                'Give its last layer dtype="float32".'
+            )
         for layer in layers_of(model):
             if layer._losses:
                 raise UsageError(
@@ -127,6 +133,12 @@ class Own:
             )
         for layer in layers_of(model):
             name = f"Your {self.role}'s {type(layer).__name__} layer {layer.name!r}"
+            if isinstance(layer, Preprocessor):
+                raise UsageError(
+                    f"Your {self.role} is a trainer's network, which normalises observations itself, so they would be "
+                    "normalised twice. To start from another run, save it and call tfrl.load(path, run_dir=NEW), "
+                    "or construct a trainer like it and call restore(path)."
+                )
             if getattr(layer, "stateful", False):
                 raise UsageError(f"{name} is stateful, which mixes up episodes. Pass its cell as sequence_model.")
             if layer.activity_regularizer is not None:

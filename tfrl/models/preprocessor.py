@@ -8,56 +8,37 @@ import tensorflow as tf
 
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.spaces import Layout, Part
-from tfrl.variables import read, write
-
-
-class Normalizer(keras.layers.Layer):
-    """Standardises vectors by float64 running statistics, in float32 arithmetic.
-
-    The mean is applied as two float32 parts, so that a large offset costs no precision and the
-    graph still converts to LiteRT.
-    """
-
-    def __init__(self, size: int, clip: float) -> None:
-        super().__init__()
-        self.clip = clip
-        #: Rows: count, mean, variance.
-        self.moments = self.add_weight((3, size), "zeros", "float64", trainable=False, autocast=False)
-        self.affine = self.add_weight((3, size), "zeros", trainable=False)
-        self.affine.assign(np.outer([0, 0, 1], np.ones(size)))
-        self.built = True
-
-    def call(self, values: tf.Tensor) -> tf.Tensor:
-        high, low, scale = tf.unstack(tf.convert_to_tensor(self.affine))
-        return tf.clip_by_value((values - high - low) * scale, -self.clip, self.clip)
-
-    def update(self, samples: np.ndarray, communicator: Communicator) -> None:
-        """Merge in all ranks' `samples` [count, size]."""
-        count, mean, variance = read(self.moments)
-        if not count[0]:
-            total = communicator.sum(np.append(samples.sum(0, np.float64), len(samples)))
-            mean = total[:-1] / total[-1]
-        # Sums about the running mean lose nothing to a large offset.
-        offsets = samples - mean
-        sums = communicator.sum(np.stack([np.full_like(mean, len(samples)), offsets.sum(0), (offsets**2).sum(0)]))
-        merged = count + sums[0]
-        shift = sums[1] / merged
-        mean, variance = mean + shift, np.maximum((count * variance + sums[2]) / merged - shift**2, 0)
-        high = mean.astype(np.float32)
-        write(self.moments, [merged, mean, variance])
-        write(self.affine, [high, mean - high, (variance + 1e-8) ** -0.5])
+from tfrl.models.statistics import ImageScaler, Normalizer
+from tfrl.variables import read
 
 
 class Preprocessor(keras.layers.Layer):
-    """Makes float32 of each part: vectors standardised, discrete values one-hot, images in [-1, 1]."""
+    """Makes float32 of each part: vectors standardised and clipped, discrete values one-hot, images in [-1, 1]."""
 
-    def __init__(self, layout: Layout, clip: float | None) -> None:
-        super().__init__()
-        self.layout = layout
-        vectors = [part for part in layout.parts if not part.is_image and not part.is_discrete]
-        self._normalized = vectors if clip else []
-        self.normalizer = Normalizer(sum(part.size for part in vectors), clip) if clip and vectors else None
+    def __init__(self, layout: Layout, normalize: bool, clip: float | None) -> None:
+        super().__init__(autocast=False)
+        self.layout, self._normalize, self._clip = layout, normalize, clip
+        self._vectors = [part for part in layout.parts if not part.is_image and not part.is_discrete]
+        size = sum(part.size for part in self._vectors)
+        self.normalizer = Normalizer(size) if normalize and size else None
+        self.scalers = {part.name: ImageScaler(part) for part in layout.parts if part.is_image}
+        #: The names of the parts that must reach the normaliser as float64, such as timestamps.
+        self.float64_parts: frozenset[str] = frozenset()
         self.built = True
+
+    @property
+    def has_statistics(self) -> bool:
+        return self._normalize and bool(self._vectors or self.scalers)
+
+    @property
+    def dtypes(self) -> list[np.dtype]:
+        """The dtype in which each part is handed to `prepare`, by batches, actors and exports."""
+        return [np.dtype("float64") if part.name in self.float64_parts else part.dtype for part in self.layout.parts]
+
+    def as_inputs(self, observations: Any) -> Any:
+        """Nested NumPy observations in those dtypes."""
+        arrays = self.layout.split(observations)
+        return self.layout.join([np.asarray(x, dtype) for x, dtype in zip(arrays, self.dtypes, strict=True)])
 
     def prepare(self, observations: Any) -> Any:
         """Raw observations with any leading axes, nested as the space is, ready for a network."""
@@ -65,13 +46,13 @@ class Preprocessor(keras.layers.Layer):
         first = self.layout.parts[0]
         leading = values[first].shape[: values[first].shape.rank - len(first.shape)]
         leading = [-1 if size is None else size for size in leading]
-        ready = {part: _encode(part, value, leading) for part, value in values.items()}
-        if self.normalizer is not None:
-            vectors = tf.concat([tf.reshape(ready[part], [*leading, part.size]) for part in self._normalized], -1)
-            pieces = tf.split(self.normalizer.call(vectors), [part.size for part in self._normalized], -1)
-            for part, piece in zip(self._normalized, pieces, strict=True):
-                ready[part] = tf.reshape(piece, [*leading, *(part.shape or [1])])
-        return self.layout.join(list(ready.values()))
+        ready = self._prepare_vectors(values, leading) if self._vectors else {}
+        for part, value in values.items():
+            if part.is_image:
+                ready[part] = self._prepare_image(part, value, len(leading))
+            elif part.is_discrete:
+                ready[part] = _encode_discrete(part, value, leading)
+        return self.layout.join([ready[part] for part in self.layout.parts])
 
     def call(self, observations: Any) -> Any:
         return self.prepare(observations)
@@ -84,17 +65,25 @@ class Preprocessor(keras.layers.Layer):
     def observe(self, observations: Any, mask: np.ndarray, communicator: Communicator) -> None:
         """Move the statistics by the valid steps of all ranks."""
         if self.normalizer is not None:
-            columns = [np.asarray(part.pick(observations))[mask].reshape(-1, part.size) for part in self._normalized]
-            self.normalizer.update(np.concatenate(columns, -1, dtype=np.float32), communicator)
+            columns = [np.asarray(part.pick(observations))[mask].reshape(-1, part.size) for part in self._vectors]
+            blurred = self.normalizer.update(np.concatenate(columns, -1, dtype=np.float64), communicator)
+            self._choose_dtypes(blurred)
+        for part in self.layout.parts:
+            if part.is_image and self._normalize:
+                self.scalers[part.name].update(np.asarray(part.pick(observations)), mask, communicator)
+
+    def finalize_state(self) -> None:
+        """Call after assigning the statistics."""
+        if self.normalizer is not None:
+            self._choose_dtypes(self.normalizer.blurred())
 
     def typical(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         """Flat samples of each standardised part, drawn from its statistics."""
         if self.normalizer is None:
             return {}
-        high, _, scale = read(self.normalizer.affine)
-        samples = rng.normal(high, 1 / scale, (count, len(high)))
-        pieces = np.split(samples, np.cumsum([part.size for part in self._normalized])[:-1], -1)
-        return {part.name: piece for part, piece in zip(self._normalized, pieces, strict=True)}
+        high, low, scale = read(self.normalizer.affine).astype(np.float64)
+        samples = rng.normal(high + low, 1 / scale, (count, len(high)))
+        return {part.name: piece for part, piece in self._by_part(samples)}
 
     def statistics(self) -> dict[str, float]:
         if self.normalizer is None:
@@ -102,18 +91,45 @@ class Preprocessor(keras.layers.Layer):
         _, mean, variance = read(self.normalizer.moments)
         return {"mean_observation": mean.mean(), "std_observation": np.sqrt(variance).mean()}
 
+    def _prepare_vectors(self, values: dict[Part, tf.Tensor], leading: list[int]) -> dict[Part, tf.Tensor]:
+        has_float64 = any(values[part].dtype == tf.float64 for part in self._vectors)
+        dtype = tf.float64 if has_float64 else tf.float32
+        flat = [tf.reshape(tf.cast(values[part], dtype), [*leading, part.size]) for part in self._vectors]
+        vectors = tf.concat(flat, -1)
+        if self.normalizer is not None:
+            vectors = self.normalizer.call(vectors)
+        vectors = tf.cast(vectors, tf.float32)
+        if self._clip:
+            vectors = tf.clip_by_value(vectors, -self._clip, self._clip)
+        pieces = tf.split(vectors, [part.size for part in self._vectors], -1)
+        return {
+            part: tf.reshape(piece, [*leading, *(part.shape or [1])])
+            for part, piece in zip(self._vectors, pieces, strict=True)
+        }
 
-def _encode(part: Part, value: tf.Tensor, leading: list[int]) -> tf.Tensor:
-    if part.is_image:
+    def _prepare_image(self, part: Part, image: tf.Tensor, leading_axes: int) -> tf.Tensor:
         for axis, kept in part.kept.items():
-            if value.shape[len(leading) + axis] != len(kept):  # rollouts hold resized images already
-                value = tf.gather(value, kept, axis=len(leading) + axis)
-        top = max(float(part.space.high.max()), 1.0)
-        return tf.cast(value, tf.float32) * (2 / top) - 1
+            if image.shape[leading_axes + axis] != len(kept):  # rollouts hold resized images already
+                image = tf.gather(image, kept, axis=leading_axes + axis)
+        image = self.scalers[part.name].call(image)
+        # A value can be far above the largest seen so far, until the statistics next move.
+        return tf.minimum(image, max(self._clip, 1.0)) if self._normalize and self._clip else image
+
+    def _choose_dtypes(self, blurred: np.ndarray) -> None:
+        parts = self._by_part(blurred) if blurred.any() else []
+        self.float64_parts = frozenset(
+            part.name for part, entries in parts if entries.any() and not np.can_cast(part.space.dtype, np.float32)
+        )
+
+    def _by_part(self, vectors: np.ndarray) -> list[tuple[Part, np.ndarray]]:
+        ends = np.cumsum([part.size for part in self._vectors])
+        return list(zip(self._vectors, np.split(vectors, ends[:-1], -1), strict=True))
+
+
+def _encode_discrete(part: Part, value: tf.Tensor, leading: list[int]) -> tf.Tensor:
     if not part.is_one_hot:
         return tf.reshape(tf.cast(value, tf.float32), [*leading, *(part.shape or [1])])
     entries = tf.reshape(tf.cast(value, tf.int32), [*leading, part.size]) - part.starts.astype(np.int32)
-    entries = tf.clip_by_value(entries, 0, (part.counts - 1).astype(np.int32))
     if part.size > 1:
         entries = tf.gather(entries, np.repeat(np.arange(part.size), part.counts), axis=-1)
     choices = np.concatenate([np.arange(count, dtype=np.int32) for count in part.counts])

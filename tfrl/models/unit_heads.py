@@ -14,7 +14,7 @@ from tfrl.config.errors import UsageError
 from tfrl.config.fields import settings_of
 from tfrl.config.off_policy import DDPGConfig
 from tfrl.envs.skills import is_skill_space
-from tfrl.envs.spaces import Layout, float32_bounds, is_bounded
+from tfrl.envs.spaces import Layout, centre_and_radius, is_bounded
 from tfrl.models.heads import ILLEGAL, Head, in_range, within_box
 
 #: Maps stored actions to values [batch].
@@ -80,8 +80,7 @@ class BoxHead(UnitHead):
                 )
         self.size = self.width = sum(part.size for part in self.boxes)
         self.squash = not getattr(config, "invert_gradients", False)
-        low, high = np.concatenate([float32_bounds(part.space) for part in self.boxes], -1)
-        self.centre, self.radius = low / 2 + high / 2, high / 2 - low / 2
+        self.centre, self.radius = np.concatenate([centre_and_radius(part) for part in self.boxes], -1)
 
     def _boxes(self) -> list[Any]:
         return self.layout.parts

@@ -12,9 +12,12 @@ import numpy as np
 
 from tfrl.config.base import REPORTING
 from tfrl.config.errors import UsageError
-from tfrl.storage.run_folder import RunFolder, settings_in
+from tfrl.config.stored import NOT_SETTINGS
+from tfrl.storage.run_folder import RunFolder
 
 _SAME_EXPERIMENT = REPORTING - {"total_steps"} | {"seed"}
+#: The most points on the line of several seeds.
+MAX_POINTS = 2000
 
 
 class Run(NamedTuple):
@@ -42,7 +45,7 @@ def _is_run(folder: Path) -> bool:
 
 
 def read_run(folder: Path) -> Run:
-    record, log = RunFolder(folder).read_config(), folder / "progress.csv"
+    record, log = RunFolder(folder).read_record(), folder / "progress.csv"
     text = log.read_text(encoding="utf-8-sig", errors="replace") if log.exists() else ""
     # A last line without its end is still being written, or was cut, perhaps within a number.
     header, *rows = [row for row in csv.reader(io.StringIO(text[: text.rfind("\n") + 1])) if any(row)] or [[]]
@@ -54,25 +57,36 @@ def read_run(folder: Path) -> Run:
         raise UsageError(
             f"{log} is not as tfrl writes it: a header, then rows of numbers between commas ({error})."
         ) from None
-    return Run(str(folder), {"algo": record["algo"]} | settings_in(record), dict(zip(header, table.T, strict=True)))
+    settings = {name: value for name, value in record.items() if name == "algo" or name not in NOT_SETTINGS}
+    return Run(str(folder), settings, dict(zip(header, table.T, strict=True)))
 
 
 def grouped(runs: list[Run]) -> tuple[str, dict[str, list[Run]]]:
     """A title from what all runs share, and the runs under labels that give what sets them apart."""
 
-    def differing(name: str, among: list[Run]) -> bool:
-        return len({json.dumps(run.settings.get(name)) for run in among}) > 1
+    def differing(among: list[Run]) -> set[str]:
+        names = {name for run in among for name in run.settings}
+        return {name for name in names if len({json.dumps(run.settings.get(name)) for run in among}) > 1}
+
+    by_algorithm: dict[str, list[Run]] = {}
+    for run in runs:
+        by_algorithm.setdefault(_shown(run.settings["algo"]), []).append(run)
+    varied = {algo: differing(alike) - _SAME_EXPERIMENT - {"algo", "env"} for algo, alike in by_algorithm.items()}
+    several_envs = "env" in differing(runs)
 
     groups: dict[str, list[Run]] = {}
+    seeds_taken = set()
     for run in runs:
-        alike = [other for other in runs if other.settings["algo"] == run.settings["algo"]]
-        label = [_shown(run.settings["algo"])] + [_shown(run.settings["env"])] * differing("env", runs)
-        names = [name for name in run.settings if name not in _SAME_EXPERIMENT | {"algo", "env"}]
-        label += [f"{name}={_shown(run.settings[name])}" for name in names if differing(name, alike)]
-        if any(other.settings.get("seed") == run.settings.get("seed") for other in groups.get(", ".join(label), ())):
-            label.append(run.name)  # the same seed again: it differs in code that the settings do not show
-        groups.setdefault(", ".join(label), []).append(run)
-    return "" if differing("env", runs) else _shown(runs[0].settings["env"]), groups
+        algo = _shown(run.settings["algo"])
+        words = [algo, _shown(run.settings.get("env"))] if several_envs else [algo]
+        words += [f"{name}={_shown(value)}" for name, value in run.settings.items() if name in varied[algo]]
+        label = ", ".join(words)
+        seed = json.dumps(run.settings.get("seed"))
+        if (label, seed) in seeds_taken:
+            label += f", {run.name}"  # the same seed again: it differs in code that the settings do not show
+        seeds_taken.add((label, seed))
+        groups.setdefault(label, []).append(run)
+    return "" if several_envs else _shown(runs[0].settings.get("env")), groups
 
 
 def points(columns: Any, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
@@ -84,9 +98,13 @@ def points(columns: Any, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
 def across_seeds(curves: list[tuple[np.ndarray, np.ndarray]], smooth: int) -> tuple[np.ndarray, np.ndarray]:
     """A shared grid, and each curve on it as a trailing mean of `smooth` rows. Beyond a curve's ends is NaN."""
     grid = np.unique(np.concatenate([xs for xs, _ in curves]))
+    if len(curves) > 1 and len(grid) > MAX_POINTS:  # each seed's rows may fall at other places
+        grid = grid[np.linspace(0, len(grid) - 1, MAX_POINTS).astype(int)]
     values = []
     for xs, ys in curves:
-        means = np.convolve(ys, np.ones(smooth))[: len(ys)] / np.minimum(np.arange(1, len(ys) + 1), smooth)
+        means = np.convolve(ys, np.ones(min(smooth, len(ys))))[: len(ys)] / np.minimum(
+            np.arange(1, len(ys) + 1), min(smooth, len(ys))
+        )
         values.append(np.interp(grid, xs, means, left=np.nan, right=np.nan))
     return grid, np.array(values)
 

@@ -16,12 +16,15 @@ class History(dict[str, list[float]]):
         super().__init__({name: [] for name in FIRST_COLUMNS})
 
     def append(self, row: Row) -> None:
-        if new := row.keys() - self.keys():
-            columns = self | {name: [math.nan] * len(self["steps"]) for name in row if name in new}
-            self.clear()
-            self.update(sorted(columns.items(), key=lambda column: _position(column[0])))
+        self._add_columns(row)
         for name, values in self.items():
             values.append(row.get(name, math.nan))
+
+    def amend(self, additions: Row) -> None:
+        """Set more figures of the last row."""
+        self._add_columns(additions)
+        for name, value in additions.items():
+            self[name][-1] = value
 
     def copy(self) -> "History":
         result = History()
@@ -34,6 +37,12 @@ class History(dict[str, list[float]]):
     def latest(self, column: str) -> float | None:
         """The newest figure in a column."""
         return next((value for value in reversed(self.get(column, [])) if not math.isnan(value)), None)
+
+    def _add_columns(self, row: Row) -> None:
+        if new := row.keys() - self.keys():
+            columns = self | {name: [math.nan] * len(self["steps"]) for name in row if name in new}
+            self.clear()
+            self.update(sorted(columns.items(), key=lambda column: _position(column[0])))
 
     def __repr__(self) -> str:
         return f"History of {len(self['steps'])} rows and {len(self)} columns, such as {', '.join(FIRST_COLUMNS)}"

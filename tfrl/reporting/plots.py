@@ -55,7 +55,8 @@ def plot_runs(
     usable = [run for run in found if len(points(run.columns, _X_AXES[x][0], y)[0])]
     if y not in columns and any(len(run.columns.get("steps", ())) for run in found):
         raise UsageError(f"No run has logged {y!r}.{suggestion(y, columns)}")
-    empty = ", ".join(run.name for run in found if all(run is not other for other in usable))
+    usable_names = {run.name for run in usable}
+    empty = ", ".join(run.name for run in found if run.name not in usable_names)
     if not usable:
         raise UsageError(f"There is nothing to plot: {empty} has no rows with {y} yet.")
     if empty:

@@ -7,7 +7,9 @@ from typing import Any
 
 from rich import progress
 
+from tfrl.backend import device_name
 from tfrl.reporting.callbacks import Callback, Row
+from tfrl.reporting.summary import image_layouts
 
 #: The least seconds between plain lines, apart from those of evaluations.
 LINE_INTERVAL = 5.0
@@ -28,7 +30,10 @@ class Progress(Callback):
     def on_train_begin(self, trainer: Any) -> None:
         workers = f" with {trainer.communicator.size} workers" if trainer.communicator.size > 1 else ""
         start = f" from step {trainer.steps:,}" if trainer.steps else ""
-        print(f"Training {trainer.title}{workers}{start}, acting through {self._runtime}.", flush=True)
+        how = f"learning on {device_name()} and acting through {self._runtime}"
+        print(f"Training {trainer.title}{workers}{start}, {how}.", flush=True)
+        if images := image_layouts(trainer):
+            print(f"Images: {images}. If that is wrong, set image_layout.", flush=True)
         if sys.stdout.isatty():
             self._bar = progress.Progress(
                 progress.BarColumn(bar_width=None),

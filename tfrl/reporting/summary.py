@@ -5,6 +5,7 @@ from typing import Any
 
 from tfrl.config.code import record, recorded
 from tfrl.config.fields import settings_of
+from tfrl.envs.spaces import may_be_image
 
 
 def facts(trainer: Any) -> dict[str, str]:
@@ -18,10 +19,26 @@ def facts(trainer: Any) -> dict[str, str]:
         "policy": f"{sum(weight.numpy().size for weight in trainer.policy.trainable_weights):,} weights",
         "settings": ", ".join(f"{name}={value}" for name, value in changed.items() if name != "env") or "defaults",
     }
+    if images := image_layouts(trainer):
+        shown["images"] = images
     for label, column in (("training return", "episode/mean_return"), ("evaluation return", "eval/mean_return")):
         if (value := history.latest(column)) is not None:
             shown[label] = f"{value:.1f}"
     return shown
+
+
+def image_layouts(trainer: Any) -> str:
+    """How each observation that could be an image is read, or nothing if there is none."""
+    described = []
+    for part in trainer.policy.preprocessor.layout.parts:
+        if part.is_image:
+            height, width = (part.shape[axis] for axis in part.picture_axes)
+            channels = part.size // (height * width)
+            reading = f"{part.image_layout} (height {height}, width {width}, channels {channels})"
+            described.append(f"{part.name} {part.shape} is read as {reading}")
+        elif may_be_image(part.space):
+            described.append(f"{part.name} {part.shape} is read as a vector")
+    return "; ".join(described)
 
 
 def as_text(trainer: Any) -> str:

@@ -12,7 +12,7 @@ import gymnasium
 
 from tfrl.config.base import Config
 from tfrl.config.errors import UsageError
-from tfrl.envs.make import make_env
+from tfrl.envs.make import is_instance, make_env
 from tfrl.storage.files import make_folder
 
 SUFFIXES = (".mp4", ".webm", ".gif")
@@ -32,7 +32,7 @@ def recording(config: Config, path: Path) -> Iterator[tuple[Callable[[], None], 
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     env = _rendering_env(config)
     make_folder(path.parent)
-    partial, rate = path.with_name(f".partial.{path.name}"), env.metadata.get("render_fps", 30)
+    partial, rate = path.with_name(f".partial.{os.getpid()}.{path.name}"), env.metadata.get("render_fps", 30)
     options: dict[str, Any] = {
         ".mp4": {"fps": rate, "macro_block_size": 2, "ffmpeg_log_level": "error"},
         ".webm": {"fps": rate, "macro_block_size": 2, "ffmpeg_log_level": "error", "codec": "libvpx-vp9"},
@@ -44,7 +44,7 @@ def recording(config: Config, path: Path) -> Iterator[tuple[Callable[[], None], 
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-        if env is not config.env:
+        if not is_instance(config.env):
             env.close()
 
 
@@ -54,7 +54,7 @@ def _rendering_env(config: Config) -> Any:
         return env
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         raise UsageError("This environment cannot be recorded: its render_modes lack rgb_array.")
-    if hasattr(config.env, "step") and not isinstance(config.env, type):
+    if is_instance(config.env):
         raise UsageError("To record an environment that is already made, make it with render_mode='rgb_array'.")
     env.close()
     return make_env(config, render_mode="rgb_array")

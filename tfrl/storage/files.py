@@ -7,11 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from tfrl.config.errors import UsageError
-
-
-class WriteError(OSError):
-    """A file could not be written, and what it was to replace is as it was."""
+from tfrl.config.errors import UsageError, WriteError
 
 
 def make_folder(path: Path) -> None:
@@ -22,17 +18,28 @@ def make_folder(path: Path) -> None:
 
 
 @contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a failure within, such as a full disk, in one line that names `path`."""
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        raise WriteError(f"Cannot write {path}: {error.strerror or error}. Earlier files are untouched.") from None
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once all of it is on the disk."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        partial.unlink(missing_ok=True)  # a link there, in a run from elsewhere, must not be written through
+        with writing(path), partial.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise WriteError(f"Cannot write {path}: {error.strerror}. Earlier files are untouched.") from None
+        with writing(path):
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -47,10 +54,11 @@ def replacing_folder(path: Path) -> Iterator[Path]:
         for leftover in (partial, old):
             shutil.rmtree(leftover, ignore_errors=True)
         make_folder(partial)
-        yield partial
-        if path.exists():
-            path.rename(old)
-        partial.rename(path)
+        with writing(path):
+            yield partial
+            if path.exists():
+                path.rename(old)
+            partial.rename(path)
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

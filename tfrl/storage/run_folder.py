@@ -2,16 +2,17 @@
 
 import contextlib
 import importlib.metadata
+import itertools
 import json
 import platform
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 import tfrl
+from tfrl.config.code import contradictions
 from tfrl.config.errors import UsageError
+from tfrl.config.stored import StoredConfig
 from tfrl.messages import notice
 from tfrl.storage.checkpoint import (
     FORMAT_VERSION,
@@ -21,11 +22,13 @@ from tfrl.storage.checkpoint import (
     read_checkpoint,
     write_checkpoint,
 )
-from tfrl.storage.files import make_folder, replacing
+from tfrl.storage.files import make_folder, replacing, writing
+from tfrl.storage.lock import LOCK_FILE, MARKER_FILE, locked
+from tfrl.storage.migrations import image_layout_setting
 
 PACKAGES = ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "numpy")
-#: The keys of `config.json` that are not settings.
-NOT_SETTINGS = ("algo", "format_version", "snapshot", "versions")
+#: Shows that a run has had a checkpoint, even once its checkpoints are deleted.
+SAVED_MARKER = ".checkpointed"
 
 
 class RunFolder:
@@ -53,7 +56,14 @@ class RunFolder:
             return True
         return False
 
-    def read_config(self) -> dict[str, Any]:
+    def read_config(self) -> StoredConfig:
+        """The run's settings, checked and in the present format."""
+        record = self.read_record()
+        image_layout = None if "image_layout" in record else self._stored_image_layout()
+        return StoredConfig.read(record, str(self.config_path), image_layout)
+
+    def read_record(self) -> dict[str, Any]:
+        """`config.json` as it is."""
         if not self.config_path.is_file():
             cause = (
                 "has no config.json, so it holds no run and no checkpoint" if self.path.exists() else "does not exist"
@@ -61,12 +71,16 @@ class RunFolder:
             raise UsageError(f"{self.name} {cause}. Give the folder of a run, or one that trainer.save wrote.")
         try:
             record = json.loads(self.config_path.read_bytes())
-            version, _ = int(record["format_version"]), record["algo"]
-        except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"{self.config_path} is damaged, or is not tfrl's ({error!r}).") from None
-        if version > FORMAT_VERSION:
-            raise newer_format(self.config_path, version)
-        return record
+            record["format_version"], _ = int(record["format_version"]), record["algo"]
+        except OSError as error:
+            raise UsageError(f"Cannot read {self.config_path}: {error.strerror}.") from None
+        except KeyError as error:
+            raise UsageError(f"{self.config_path} has no {error.args[0]}: it is damaged, or is not tfrl's.") from None
+        except (ValueError, TypeError, RecursionError) as error:
+            raise UsageError(f"{self.config_path} is damaged, or is not tfrl's ({error}).") from None
+        if record["format_version"] > FORMAT_VERSION:
+            raise newer_format(self.config_path, record["format_version"])
+        return dict(record)
 
     def write_config(self, settings: dict[str, Any], snapshot: bool = False) -> None:
         versions = {"tfrl": tfrl.__version__, "python": platform.python_version()}
@@ -77,23 +91,9 @@ class RunFolder:
         with replacing(self.config_path) as file:
             file.write(json.dumps(record, indent=2).encode() + b"\n")
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other writers out. The system drops the lock when its process dies."""
+    def locked(self) -> contextlib.AbstractContextManager[None]:
         make_folder(self.path)
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise UsageError(
-                f"{self.name} is in use by a run that is training. Wait for it, or use another folder."
-            ) from None
-        except OSError as error:
-            raise UsageError(f"Cannot write to {self.name}: {error.strerror}. Choose another folder.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+        return locked(self.path, self.name)
 
     def claim(self, resuming: bool, settings: dict[str, Any]) -> bool:
         """Make this a new trainer's folder, and say whether it has a checkpoint to restore."""
@@ -103,8 +103,8 @@ class RunFolder:
             if not self.config_path.exists():
                 self.write_config(settings)
             self._known = self.checkpoints()[-1:]
-            if not self._known and (self.path / "policy").exists():
-                raise UsageError(f"{self.name} holds a finished run whose checkpoints are gone. Use another folder.")
+            if not self._known:
+                self._prepare_restart()
         return bool(self._known)
 
     def note_restored(self, source: "RunFolder") -> None:
@@ -127,7 +127,7 @@ class RunFolder:
 
     def check_free(self, resuming: bool) -> None:
         """Refuse a folder that is in use or, unless `resuming`, holds a run."""
-        if (self.path / ".lock").exists():
+        if any((self.path / name).exists() for name in (LOCK_FILE, MARKER_FILE)):
             with self.locked():
                 pass
         if not resuming:
@@ -147,6 +147,8 @@ class RunFolder:
         make_folder(self.checkpoint_folder)
         path = self.checkpoint_folder / f"step-{steps:012d}.npz"
         write_checkpoint(path, sections)
+        with writing(self.path / SAVED_MARKER):
+            (self.path / SAVED_MARKER).touch()
         for later in self.checkpoints():
             if later > path:  # it was damaged, and the run has gone on from an earlier one
                 later.rename(f"{later}.unused")
@@ -155,7 +157,7 @@ class RunFolder:
 
     def save_snapshot(self, steps: int, sections: Sections, settings: dict[str, Any]) -> None:
         """Make this a snapshot with just this checkpoint."""
-        if self.holds_run() and not self.read_config().get("snapshot"):
+        if self.holds_run() and not self.read_config().is_snapshot:
             raise UsageError(f"{self.name} holds a run, which a snapshot would overwrite. Choose another folder.")
         with self.locked():
             if not self.config_path.exists():  # so that a save which fails can be tried again
@@ -189,13 +191,40 @@ class RunFolder:
                 continue
             if damage:
                 notice(f"{' '.join(damage)} Using the earlier {path.name} instead.")
-            # A new budget is in config.json before any checkpoint has it.
-            sections["manifest"]["settings"]["total_steps"] = self.read_config()["total_steps"]
+            saved, stated = sections["manifest"]["settings"], self.read_config().settings
+            saved["total_steps"] = stated["total_steps"]  # a new budget is in config.json before any checkpoint has it
+            self._check_unedited(saved, stated)
             return sections
         raise UsageError(
             " ".join(damage) or f"{self.name} has no checkpoint yet. To start it again, use --resume-if-exists."
         )
 
+    def _check_unedited(self, saved: dict[str, Any], stated: dict[str, Any]) -> None:
+        """Refuse an edit of `config.json` that its checkpoints would overrule."""
+        if stated["num_envs"] > saved["num_envs"]:  # it can rise, as it does for more workers
+            stated = stated | {"num_envs": saved["num_envs"]}
+        for name in contradictions(saved, stated):
+            raise UsageError(
+                f"{self.config_path} says that {name} is {json.dumps(stated[name])}, but the run was trained with "
+                f"{json.dumps(saved[name])}. Put that value back, or start a new run in another folder."
+            )
 
-def settings_in(record: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in record.items() if name not in NOT_SETTINGS}
+    def _prepare_restart(self) -> None:
+        """Only a run that was killed before its first checkpoint starts again, and it keeps its log."""
+        if any((self.path / name).exists() for name in ("policy", SAVED_MARKER)):
+            raise UsageError(
+                f"{self.name} holds a run whose checkpoints are gone, so it cannot continue. "
+                "Put them back, or start again in another folder."
+            )
+        log = self.path / "progress.csv"
+        if log.is_file() and len(log.read_bytes().splitlines()) > 1:
+            names = (self.path / f"progress-attempt-{attempt}.csv" for attempt in itertools.count(1))
+            kept = log.rename(next(name for name in names if not name.exists()))
+            notice(f"{self.name} has no checkpoint, so it starts again. Its earlier log is now {kept.name}.")
+
+    def _stored_image_layout(self) -> list[str] | None:
+        """The `image_layout` setting for a run that is older than it."""
+        for path in (*reversed(self.checkpoints()), self.best):
+            with contextlib.suppress(DamagedCheckpoint, FileNotFoundError):
+                return image_layout_setting(read_checkpoint(path, ["manifest"])["manifest"])
+        return None

@@ -7,9 +7,11 @@ from typing import Any
 from tfrl.config.code import check_agreement, name_of, record
 from tfrl.config.errors import UsageError
 from tfrl.config.resolve import ALGORITHMS
+from tfrl.envs.identity import check_same_env
 from tfrl.envs.spaces import Layout, float32_bounds
 from tfrl.storage.checkpoint import Sections
-from tfrl.storage.state import load_plain_state
+from tfrl.storage.migrations import image_layout_setting, upgrade_weights
+from tfrl.streams import GlobalGenerators
 
 #: The sections that hold a policy, and those that training needs.
 POLICY = ("manifest", "model")
@@ -28,6 +30,7 @@ def capture_policy(trainer: Any) -> Sections:
         "class": type(trainer).__name__,
         "settings": record(trainer.config),
         "spaces": _spaces(trainer),
+        "environment": trainer._pool.description,
         "steps": trainer.steps,
         "iterations": trainer.iterations,
     }
@@ -36,7 +39,7 @@ def capture_policy(trainer: Any) -> Sections:
 
 def capture(trainer: Any) -> Sections:
     """Every rank calls this, and rank 0 gets the state of them all, in the order of the environments."""
-    own = trainer._environment_states(), trainer._replay_state(), trainer._state.plain()
+    own = trainer._environment_states(), trainer._replay_state(), _process_state(trainer)
     ranks, logbook = trainer.communicator.gather(own), trainer._logbook.state()
     if trainer.communicator.rank:
         return {}
@@ -45,7 +48,9 @@ def capture(trainer: Any) -> Sections:
         "logbook": logbook,
         "marks": vars(trainer._marks),
         "environments": [state for states, _, _ in ranks for state in states],
-        "attributes": [attributes for _, _, attributes in ranks],
+        "attributes": [process["attributes"] for _, _, process in ranks],
+        "global_generators": [process["global_generators"] for _, _, process in ranks],
+        "frozen": trainer._state.frozen(),
     }
     return capture_policy(trainer) | {"training": training, "replay": [ring for _, rings, _ in ranks for ring in rings]}
 
@@ -57,12 +62,21 @@ def restore(trainer: Any, read: Callable[[Iterable[str]], Sections], place: obje
     def read_and_share_out() -> Sections:
         sections = read(POLICY if trainer.inference_only else EVERYTHING)
         _check_fit(trainer, sections["manifest"], place)
+        upgrade_weights(sections, trainer._state.variables, trainer.policy)
         if not trainer.inference_only:
             training = sections["training"]
             environments, attributes = training.pop("environments"), training.pop("attributes")
+            generators = dict(enumerate(training.pop("global_generators", ())))
             for rank, rings in enumerate(trainer._share_replay(sections.pop("replay"))):
                 mine = communicator.share(trainer.config.num_envs, rank)
-                shares.append((environments[mine.start : mine.stop], rings, attributes[rank % len(attributes)]))
+                shares.append(
+                    (
+                        environments[mine.start : mine.stop],
+                        rings,
+                        attributes[rank % len(attributes)],
+                        generators.get(rank),
+                    )
+                )
         return sections
 
     sections = communicator.on_root(read_and_share_out)
@@ -73,25 +87,49 @@ def restore(trainer: Any, read: Callable[[Iterable[str]], Sections], place: obje
     adopted = {"seed"} if "total_steps" in trainer._given else {"seed", "total_steps"}
     trainer._config = dataclasses.replace(trainer.config, **{name: manifest["settings"][name] for name in adopted})
     if training:
-        environments, rings, attributes = communicator.scatter(shares)
+        environments, rings, attributes, generators = communicator.scatter(shares)
         trainer._load_environment_states(environments)
         trainer._load_replay_state(rings)
         trainer._logbook.load_state(training["logbook"])
         vars(trainer._marks).update(training["marks"])
-        load_plain_state(trainer, attributes)
+        trainer._state.load_plain(trainer, attributes)
+        trainer._state.freeze(training.get("frozen", ()))
+        if generators and GlobalGenerators.owned:
+            GlobalGenerators.load_state(generators)
+
+
+def _process_state(trainer: Any) -> dict[str, Any]:
+    generators = GlobalGenerators.state() if GlobalGenerators.owned else None
+    return {"attributes": trainer._state.plain(), "global_generators": generators}
 
 
 def _check_fit(trainer: Any, manifest: dict[str, Any], place: object) -> None:
     for role, ours in _spaces(trainer).items():
-        if (theirs := manifest["spaces"][role]) != ours:
+        theirs = manifest["spaces"][role]
+        if theirs != ours and _without_layouts(theirs) == _without_layouts(ours):
+            layouts = image_layout_setting(manifest)
+            raise UsageError(f"{place} reads its images with other axes. Set image_layout={layouts}.")
+        if theirs != ours:
             raise UsageError(f"{place} is from other spaces: its {role} are {theirs}, and this trainer's are {ours}.")
+        if list(theirs) != list(ours):
+            raise UsageError(
+                f"{place} has its {role} in the order {list(theirs)}, and this trainer in the order {list(ours)}. "
+                "spaces.Dict sorts the keys of a dict, so give it keywords or a list of pairs, in the stored order."
+            )
     if manifest["class"] not in [ancestor.__name__ for ancestor in type(trainer).__mro__]:
         raise UsageError(f"{place} was trained by {manifest['class']}, and this is {type(trainer).__name__}.")
     settings = record(trainer.config)
     del settings["seed"]
     if manifest["settings"]["num_envs"] < settings["num_envs"]:
         del settings["num_envs"]  # it can rise, as it does for more workers
+    del settings["image_layout"]  # the layouts themselves are equal
     check_agreement(manifest["settings"], settings, place)
+    if trainer.config.check_env and not trainer.inference_only and "environment" in manifest:
+        check_same_env(manifest["environment"], trainer._pool.description, place)
+
+
+def _without_layouts(parts: dict[str, Any]) -> dict[str, Any]:
+    return {name: part | {"image_layout": None} for name, part in parts.items()}
 
 
 def _spaces(trainer: Any) -> dict[str, Any]:
@@ -105,6 +143,8 @@ def _spaces(trainer: Any) -> dict[str, Any]:
                 parts[part.name] |= {"counts": part.counts.tolist(), "starts": part.starts.tolist()}
             elif bounds:
                 parts[part.name]["bounds"] = [bound.tolist() for bound in float32_bounds(part.space)]
+            elif part.is_image:
+                parts[part.name]["image_layout"] = part.image_layout
         return parts
 
     agent = trainer._agent

@@ -1,8 +1,8 @@
 """All of a trainer's state, by name. Checkpoints and synchronisation both read it here."""
 
-import collections
+import contextlib
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -10,11 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config.errors import NumericalError, UsageError
-from tfrl.messages import notice
 from tfrl.models.own import refresh
+from tfrl.storage.plain import TRACKED, load_plain_state, name_unsaved, plain_state, unsaved, walk
 from tfrl.variables import raw, read
-
-_NOT_PLAIN = object()
 
 
 class State:
@@ -38,12 +36,12 @@ class State:
     def optimizers(self) -> dict[str, keras.Optimizer]:
         return self._found(keras.Optimizer)
 
-    def variables(self) -> dict[str, Any]:
-        """Every variable but the optimizers', under the first name that reaches it."""
+    def variables(self, without: Sequence[str] = ()) -> dict[str, Any]:
+        """Every variable but the optimizers' and those with the Keras names `without`, by the first path to it."""
         named: dict[int, tuple[str, Any]] = {}
         for name, value in self._found((keras.Layer, keras.Variable, tf.Variable)).items():
             if isinstance(value, keras.Layer):
-                for index, variable in enumerate(value.variables):
+                for index, variable in enumerate(each for each in value.variables if each.name not in without):
                     named.setdefault(id(raw(variable)), (f"{name}/{index}", variable))
             else:
                 named.setdefault(id(raw(value)), (name, value))
@@ -98,25 +96,37 @@ class State:
             name: {
                 "trains": [names[id(raw(variable))] for variable in _trained_by(optimizer)],
                 "values": [read(variable) for variable in optimizer.variables],
+                "schedule": _assigned_schedule(optimizer),
             }
             for name, optimizer in self.optimizers().items()
         }
 
+    def frozen(self) -> list[str]:
+        """The names of the variables that are not trainable."""
+        return [name for name, variable in self.variables().items() if not variable.trainable]
+
     def plain(self) -> dict[str, Any]:
-        """The plain data. Any attribute that a checkpoint cannot hold is named, once."""
-        state = plain_state(self._attributes)
-        for name, value in _walk({name: value for name, value in self._attributes.items() if name not in state}, ""):
-            held = isinstance(value, keras.Layer | keras.Optimizer | keras.Variable | tf.Variable)
-            if (
-                not (held or callable(value) or type(value).__module__.startswith("tfrl.") or value is None)
-                and name not in self._reported
-            ):
-                self._reported.add(name)
-                notice(
-                    f"Checkpoints leave out self.{name}, a {type(value).__name__}. "
-                    "Keep state in variables, arrays or plain containers."
-                )
-        return state
+        self.name_unsaved()
+        return plain_state(self._attributes)
+
+    def load_plain(self, owner: object, state: dict[str, Any]) -> None:
+        load_plain_state(owner, {name: data for name, data in state.items() if name not in self._ignored})
+
+    def name_unsaved(self) -> None:
+        """Tell the user, once, of each attribute that a checkpoint cannot hold."""
+        left_out = unsaved(self._attributes, TRACKED)
+        name_unsaved("self", {path: kind for path, kind in left_out.items() if path not in self._reported})
+        self._reported |= left_out.keys()
+
+    def ignore(self, *names: str) -> None:
+        """Leave out attributes whose state is saved in another way."""
+        self._ignored.update(names)
+
+    def freeze(self, names: Sequence[str]) -> None:
+        variables = self.variables()
+        for name in names:
+            if isinstance(variables.get(name), keras.Variable):
+                variables[name].trainable = False
 
     def load(self, weights: dict[str, np.ndarray], slots: dict[str, Any] | None, place: object) -> None:
         """Assign stored values, after checking that every one of them fits."""
@@ -132,6 +142,8 @@ class State:
         pairs = [(name, variable, weights[name]) for name, variable in variables.items()]
         for name, stored in (slots or {}).items():
             optimizer = optimizers[name]
+            if stored.get("schedule") and isinstance(optimizer.learning_rate, keras.Variable):
+                _assign_schedule(optimizer, stored["schedule"], name, place)
             if stored["trains"] and not optimizer.built:
                 optimizer.build([variables[trained] for trained in stored["trains"]])
             if optimizer.built and not stored["trains"]:  # it was stored before its first step
@@ -150,76 +162,29 @@ class State:
             refresh(model)
 
     def _found(self, kinds: Any) -> dict[str, Any]:
-        return {name: value for name, value in _walk(self._attributes, "") if isinstance(value, kinds)}
+        return {name: value for name, value in walk(self._attributes) if isinstance(value, kinds)}
 
 
 def _trained_by(optimizer: keras.Optimizer) -> list[Any]:
     return optimizer._trainable_variables if optimizer.built else []
 
 
-def _walk(value: Any, name: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, tf.Module):
-        value = {key: inner for key, inner in vars(value).items() if not key.startswith(("_self_", "_tf_"))}
-    if isinstance(value, dict | list | tuple):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _walk(inner, f"{name}/{key}" if name else str(key))
-    else:
-        yield name, value
+def _assigned_schedule(optimizer: keras.Optimizer) -> dict[str, Any] | None:
+    """The optimizer's learning-rate schedule as Keras stores it, if it has one of Keras's own."""
+    if isinstance(optimizer.learning_rate, keras.Variable):
+        return None
+    with contextlib.suppress(NotImplementedError):  # a user's schedule without get_config
+        schedule = optimizer.get_config().get("learning_rate")
+        if isinstance(schedule, dict) and schedule.get("module") == "keras.optimizers.schedules":
+            return {"class_name": schedule["class_name"], "config": schedule["config"]}
+    return {"class_name": "", "config": {}}
 
 
-def plain_state(attributes: dict[str, Any]) -> dict[str, Any]:
-    """The attributes that are plain data, in a form that a checkpoint can hold."""
-    return {name: data for name, value in attributes.items() if (data := _encoded(value)) is not _NOT_PLAIN}
-
-
-def load_plain_state(owner: Any, state: dict[str, Any]) -> None:
-    for name, data in state.items():
-        value, current = _decoded(data), vars(owner).get(name)
-        if isinstance(value, dict) and isinstance(current, dict):  # a Counter or a defaultdict stays one
-            current.clear()
-            current.update(value)
-        else:
-            vars(owner)[name] = value
-
-
-def _encoded(value: Any) -> Any:
-    """Numbers, text and arrays stand for themselves, and anything else is a `[kind, contents]` list."""
-    if isinstance(value, np.ndarray | np.generic):
-        return (
-            _NOT_PLAIN
-            if value.dtype.hasobject
-            else value
-            if isinstance(value, np.ndarray)
-            else ["scalar", np.asarray(value)]
+def _assign_schedule(optimizer: keras.Optimizer, stored: dict[str, Any], name: str, place: object) -> None:
+    kind = getattr(keras.optimizers.schedules, stored["class_name"], None)
+    if not (isinstance(kind, type) and issubclass(kind, keras.optimizers.schedules.LearningRateSchedule)):
+        raise UsageError(
+            f"In {place}, {name} was given a schedule of your own. Construct the trainer, assign that schedule "
+            "to its learning_rate, and then call restore."
         )
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if isinstance(value, tf.Tensor) and hasattr(value, "numpy"):
-        return ["tensor", np.asarray(value)]
-    if isinstance(value, np.random.Generator):
-        return ["generator", value.bit_generator.state]
-    if isinstance(value, dict):
-        value = dict(value)
-    if type(value) not in (list, tuple, set, dict, collections.deque):
-        return _NOT_PLAIN
-    items = [_encoded(item) for item in (value.items() if isinstance(value, dict) else value)]
-    if any(item is _NOT_PLAIN for item in items):
-        return _NOT_PLAIN
-    return ["deque", [items, value.maxlen]] if isinstance(value, collections.deque) else [type(value).__name__, items]
-
-
-def _decoded(data: Any) -> Any:
-    match data:
-        case ["scalar", array]:
-            return array[()]
-        case ["tensor", array]:
-            return tf.constant(array)
-        case ["generator", state]:
-            bits = getattr(np.random, state["bit_generator"])()
-            bits.state = state
-            return np.random.Generator(bits)
-        case ["deque", [items, limit]]:
-            return collections.deque(map(_decoded, items), limit)
-        case [kind, items]:
-            return {"list": list, "tuple": tuple, "set": set, "dict": dict}[kind](map(_decoded, items))
-    return data
+    optimizer.learning_rate = kind(**stored["config"])

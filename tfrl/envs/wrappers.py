@@ -1,0 +1,32 @@
+"""Looking through an environment's chain of wrappers."""
+
+from collections.abc import Iterator
+
+import gymnasium
+
+from tfrl.config.errors import UsageError
+from tfrl.messages import notice
+
+#: Wrappers whose running statistics no checkpoint or export would hold, and what tfrl has instead.
+NORMALIZERS = {"NormalizeObservation": "normalize_observations", "NormalizeReward": "popart"}
+
+
+def wrappers_of(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
+    """From the outermost to the innermost."""
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
+def check_no_normalizer(env: gymnasium.Env, refuse: bool) -> None:
+    """Refuse a normalising wrapper anywhere in the chain, or else only say what it does."""
+    for name, replacement in NORMALIZERS.items():
+        if any(isinstance(wrapper, getattr(gymnasium.wrappers, name)) for wrapper in wrappers_of(env)):
+            message = (
+                f"The wrapper {name} keeps statistics that no checkpoint, evaluation or export has, so their results "
+                f"are wrong. Remove it, and turn on {replacement}: tfrl's normalize_observations and popart "
+                "do the same work inside the networks."
+            )
+            if refuse:
+                raise UsageError(message)
+            notice(message)

@@ -1,0 +1,81 @@
+"""Python values that a trace keeps as they were, and noticing when they change."""
+
+import contextlib
+import contextvars
+import copy
+from collections.abc import Iterable, Iterator
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.config.errors import UsageError
+from tfrl.models.own import layers_of
+
+_NUMBERS = (bool, int, float, np.number, np.ndarray)
+#: What a layer or an optimizer can hold that its operations are built from.
+_OPTIONS = (bool, int, float, frozenset, type(None), tf.Tensor)
+#: The object whose method is being traced, and the numeric attributes that have been read from it.
+_reads: contextvars.ContextVar[tuple[object, dict[str, object]] | None] = contextvars.ContextVar("reads", default=None)
+
+
+def note_read(owner: object, name: str, value: object) -> None:
+    if isinstance(value, _NUMBERS) and (watch := _reads.get()) and watch[0] is owner and not tf.executing_eagerly():
+        watch[1].setdefault(name, copy.copy(value))
+
+
+class FrozenAttributes:
+    """The numbers, such as `self.steps`, that a compiled method read from its owner while it was traced."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, object] = {}
+
+    @contextlib.contextmanager
+    def watching(self, owner: object) -> Iterator[None]:
+        reads: dict[str, object] = {}
+        token = _reads.set((owner, reads))
+        try:
+            yield
+        finally:
+            _reads.reset(token)
+        # One that the trace itself changed, such as a count of traces, is no input.
+        self._values = {name: value for name, value in reads.items() if _same(value, getattr(owner, name))}
+
+    def check(self, owner: object) -> None:
+        for name, value in self._values.items():
+            if not _same(value, getattr(owner, name)):
+                raise UsageError(
+                    f"A compiled hook reads self.{name}, which has changed, but the hook still has its first value. "
+                    "Use batch.progress, or keep the value in a tf.Variable made in build() and assign to that."
+                )
+
+
+class KerasOptions:
+    """The options of some layers and optimizers now, such as `trainable`, a dropout rate or a schedule."""
+
+    def __init__(self, models: Iterable[keras.Layer], optimizers: Iterable[keras.Optimizer]) -> None:
+        layers = {id(layer): layer for model in models for layer in layers_of(model)}.values()
+        self._optimizers = list(optimizers)
+        options = [(owner, name) for owner in (*layers, *self._optimizers) for name in _option_names(owner)]
+        options += [(owner, "trainable") for layer in layers for owner in (layer, *layer.weights)]
+        self._options = [(owner, name, getattr(owner, name)) for owner, name in options]
+        self._rates = self._current_rates()
+
+    def changed(self) -> bool:
+        for owner, name, value in self._options:
+            if (now := getattr(owner, name)) is not value and (tf.is_tensor(now) or not _same(now, value)):
+                return True
+        return any(now is not before for now, before in zip(self._current_rates(), self._rates, strict=True))
+
+    def _current_rates(self) -> list[object]:
+        """Each optimizer's rate variable or schedule. Its public `learning_rate` would evaluate a schedule."""
+        return [getattr(each, "inner_optimizer", each)._learning_rate for each in self._optimizers]
+
+
+def _option_names(owner: object) -> list[str]:
+    public = {name: value for name, value in vars(owner).items() if not name.startswith("_") and name != "built"}
+    return [name for name, value in public.items() if isinstance(value, _OPTIONS)]
+
+
+def _same(first: object, second: object) -> bool:
+    return first is second or bool(np.array_equal(first, second))  # type: ignore[arg-type]

@@ -1,0 +1,104 @@
+"""Running statistics of observations, and the scaling that follows from them."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.distributed.communicator import Communicator
+from tfrl.envs.spaces import Part
+from tfrl.variables import read, write
+
+#: A smaller standard deviation, by itself or as a share of the mean, is taken for rounding error.
+LEAST_SPREAD = 1e-12
+#: float32 blurs a quantity whose standard deviation spans fewer of its values than this.
+FLOAT32_LEVELS = 64
+
+
+class Normalizer(keras.layers.Layer):
+    """Standardises vectors by float64 running statistics.
+
+    The mean is applied as two float32 parts, so that float32 inputs lose no precision to a large
+    offset, and their graph still converts to LiteRT.
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        #: Rows: count, mean, variance.
+        self.moments = self.add_weight((3, size), "zeros", "float64", trainable=False, autocast=False)
+        #: Rows: the two parts of the mean, and the scale.
+        self.affine = self.add_weight((3, size), "zeros", trainable=False)
+        self.affine.assign(np.outer([0, 0, 1], np.ones(size)))
+        self.built = True
+
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        high, low, scale = tf.unstack(tf.cast(self.affine, values.dtype))
+        return (values - high - low) * scale
+
+    def update(self, samples: np.ndarray, communicator: Communicator) -> np.ndarray:
+        """Merge in all ranks' `samples` [count, size]. Returns which entries float32 would now blur."""
+        count, mean, variance = read(self.moments)
+        if not count[0]:
+            total = communicator.sum(np.append(samples.sum(0, np.float64), len(samples)))
+            mean = total[:-1] / total[-1]
+        # Sums about the running mean lose nothing to a large offset.
+        offsets = samples - mean
+        sums = communicator.sum(np.stack([np.full_like(mean, len(samples)), offsets.sum(0), (offsets**2).sum(0)]))
+        merged = count + sums[0]
+        shift = sums[1] / merged
+        mean = mean + shift
+        variance = np.maximum((count * variance + sums[2]) / merged - shift**2, 0)
+
+        std = np.sqrt(variance)
+        # A constant gets a scale at which any real change stands out, and rounding to float32 does not.
+        spread = np.where(_varies(mean, std), std, np.maximum(1e-4, _float32_resolution(mean)))
+        high = mean.astype(np.float32)
+        write(self.moments, [merged, mean, variance])
+        write(self.affine, [high, mean - high, 1 / spread])
+        return _blurred(mean, std)
+
+    def blurred(self) -> np.ndarray:
+        """Which entries vary too little, beside their mean, for float32 to show."""
+        _, mean, variance = read(self.moments)
+        return _blurred(mean, np.sqrt(variance))
+
+
+def _varies(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+    return std > LEAST_SPREAD * np.maximum(np.abs(mean), 1)
+
+
+def _float32_resolution(mean: np.ndarray) -> np.ndarray:
+    return FLOAT32_LEVELS * np.spacing(np.abs(mean).astype(np.float32))
+
+
+def _blurred(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+    return _varies(mean, std) & (std < _float32_resolution(mean))
+
+
+class ImageScaler(keras.layers.Layer):
+    """Maps each channel of an image from [0, top] to [-1, 1].
+
+    The top is the least of 1, 3, 7, ... that holds every value seen, and at most the declared one. A photograph's is
+    255 from the start, while a grid of small codes is stretched to the whole range.
+    """
+
+    def __init__(self, part: Part) -> None:
+        super().__init__()
+        self._picture_axes = part.picture_axes
+        self.declared_top = max(float(part.space.high.max()), 1.0)
+        shape = [1 if axis in part.picture_axes else size for axis, size in enumerate(part.shape)]
+        #: Each channel's top, or 0 before the first observation.
+        self.tops = self.add_weight(shape, "zeros", trainable=False, name="image_tops")
+        self.built = True
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        tops = tf.where(self.tops > 0, self.tops, self.declared_top)
+        return tf.cast(images, tf.float32) * (2 / tops) - 1
+
+    def update(self, images: np.ndarray, mask: np.ndarray, communicator: Communicator) -> None:
+        """Widen the range to hold all ranks' `images` where `mask` is true."""
+        tops = read(self.tops)
+        if tops.min() == self.declared_top:
+            return
+        brightest = images[mask].max(0, initial=0).max(self._picture_axes, keepdims=True)
+        brightest = communicator.max(np.maximum(tops, np.maximum(brightest, 1)))
+        write(self.tops, np.minimum(2 ** np.ceil(np.log2(brightest + 1)) - 1, self.declared_top))
