@@ -172,13 +172,13 @@ def test_an_operation_that_xla_lacks_is_named():
         iterate(small(Mine, run_eagerly=False))
 
 
-@pytest.mark.parametrize("name", ["steps", "weight"])
+@pytest.mark.parametrize("name", ["steps", "weight", "weights"])
 def test_a_number_that_a_compiled_hook_read_must_not_change(name):
     def process_batch(self, batch):
-        return batch._replace(rewards=batch.rewards * getattr(self, name))
+        return batch._replace(rewards=batch.rewards * tf.nest.flatten(getattr(self, name))[0])
 
-    trainer, _ = compiled_iteration(tfrl.VPG, process_batch=process_batch, weight=1.0)
-    trainer.weight = 0.5
+    trainer, _ = compiled_iteration(tfrl.VPG, process_batch=process_batch, weight=1.0, weights={"k": 1.0})
+    trainer.weight = trainer.weights["k"] = 0.5
     with pytest.raises(tfrl.UsageError, match=f"reads self.{name}, which has changed.*tf.Variable"):
         iterate(trainer)
 

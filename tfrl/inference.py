@@ -1,6 +1,6 @@
 """The policy and the critic as functions of named inputs: what `predict` calls and the export holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +94,7 @@ class Inference:
                 given["previous_action"] = self._as_tuple(given["previous_action"])
             observation = {"observation": observation} | given
         present = [part for part in layout.parts if not trial or part.path[0] in observation]
-        inputs, batch = read_parts(present, observation)
+        inputs, batch = read_parts(present, observation, self.agent.policy.preprocessor.float64_parts)
         rows = batch[0] if batch else 1
         inputs = {
             part.name: np.asarray(inputs.get(part.name, np.zeros((rows, *part.shape))), dtype)
@@ -143,18 +143,21 @@ class Inference:
         return action[0], tuple(action[1] if i == action[0] else np.zeros(o.shape) for i, o in enumerate(options))
 
 
-def read_parts(parts: list[Part], value: Any) -> tuple[Arrays, tuple[int, ...]]:
+def read_parts(parts: list[Part], value: Any, need_float64: Container[str] = ()) -> tuple[Arrays, tuple[int, ...]]:
     """The float64 arrays of one nested value, a nested batch, or a list of nested values."""
     listed = bool(parts[0].path) and isinstance(value, list) and bool(value) and isinstance(value[0], dict | tuple)
     arrays, batches = {}, set()
     for part in parts:
         try:
-            array = np.asarray([part.pick(each) for each in value] if listed else part.pick(value), np.float64)
+            given = np.asarray([part.pick(each) for each in value] if listed else part.pick(value))
+            array = given.astype(np.float64)
         except (KeyError, IndexError, TypeError, ValueError):
             raise UsageError(
                 f"Found no array for {part.name}, which is in {part.space}. "
                 "If this came from env.reset(), pass only the first of its two results."
             ) from None
+        if given.dtype == np.float32 and part.name in need_float64:
+            raise UsageError(f"{part.name} varies too little beside its mean for float32. Pass it as float64.")
         batch = array.shape[: max(array.ndim - len(part.shape), 0)]
         if len(batch) > 1 or array.shape != (*batch, *part.shape):
             raise UsageError(

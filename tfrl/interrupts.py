@@ -17,6 +17,8 @@ from tfrl.messages import notice
 GRACE = 1.0
 #: Seconds until it is broken off within a step. After as many more, the run is saved from another thread.
 HANG = 3.0
+#: Seconds that a process then gets to close its environments as it exits.
+CLOSING = 5
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 #: What undoes each change that is in force to this process's handling of signals.
@@ -66,7 +68,10 @@ class Interrupts:
             _restore_handlers()
             finished.set()
             writer.shutdown(socket.SHUT_WR)
+            if watchdog.is_alive():
+                watchdog.join()
             writer.close()
+            reader.close()
 
     @contextlib.contextmanager
     def breakable(self) -> Iterator[None]:
@@ -85,11 +90,13 @@ class Interrupts:
 
     def raise_pending(self) -> None:
         number, self.signal = self.signal, 0
+        if number and self._hung:
+            notice("An environment was still in a step, so the run was stopped at its last finished iteration.")
         if number == signal.SIGINT:
             raise KeyboardInterrupt
         if number:
             if self._hung:  # closing the environment may hang too
-                atexit.register(signal.alarm, int(HANG))
+                atexit.register(signal.alarm, CLOSING)
             raise SystemExit(128 + number)
 
     def _handle(self, number: int) -> None:
@@ -108,12 +115,11 @@ class Interrupts:
             raise KeyboardInterrupt
 
     def _watch(self, reader: socket.socket, finished: threading.Event, save: Callable[[], None]) -> None:
-        with reader:
-            number = 0
-            while number not in STOP_SIGNALS or not _undo or signal.getsignal(number) != self._note:
-                if not (received := reader.recv(1)):
-                    return
-                number = received[0]
+        number = 0
+        while number not in STOP_SIGNALS or signal.getsignal(number) != self._note:
+            if not (received := reader.recv(1)):
+                return
+            number = received[0]
         if finished.wait(HANG):
             return
         while not self._breakable:  # an update or a save is in progress, and will end by itself

@@ -81,6 +81,7 @@ def load(
     continues = run_dir is not None and RunFolder(run_dir).path.resolve() == folder.path.resolve()
     values = stored.implied_for(cls.Config) | stored.values_to_run() | settings
     del values["algo"]
+    check_may_open(stored, path, trust, given=[*settings, "algo"])  # again, on the very values that are used
     budget = {"total_steps": settings["total_steps"]} if "total_steps" in settings else {}
     # As a preset, the settings get no second check for whether they have any effect.
     trainer = cls(

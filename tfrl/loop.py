@@ -53,12 +53,19 @@ class Loop:
         self.whole = True
 
     def run(self) -> None:
-        with self.interrupts.deferred(self._save_while_hung), self._folder_held(), contextlib.ExitStack() as ending:
+        with self.interrupts.deferred(self._save_while_hung), self._folder_held(), contextlib.ExitStack() as logs:
             self.logbook.start_clock()
             with self.communicator.together():
                 for log in self.logs:
                     log.open(self.trainer.history)
-                    ending.callback(log.close)
+                    logs.callback(log.close)
+            with contextlib.suppress(Abandoned):  # by a callback that was evaluating
+                self._train()
+            self._amend_row()
+        self.interrupts.raise_pending()
+
+    def _train(self) -> None:
+        with contextlib.ExitStack() as ending:
             for callback in self.callbacks:
                 callback.on_train_begin(self.trainer)
                 ending.callback(callback.on_train_end, self.trainer)
@@ -71,9 +78,8 @@ class Loop:
                 raise
             self._checkpoint()
             self.logbook.name_missing_infos()
-            if not self.interrupts.signal:
+            if not self.communicator.max(self.interrupts.signal):
                 self._export()
-        self.interrupts.raise_pending()
 
     def _save_after(self, error: BaseException) -> None:
         """Keep the last finished iteration, if the trainer is still there and every rank has come here."""
@@ -166,7 +172,11 @@ class Loop:
         self._call("on_iteration_end", row)
         if outcomes:
             self._call("on_evaluation_end", Evaluation.of(outcomes))
-        if additions := self.logbook.amend_row():
+        self._amend_row()
+
+    def _amend_row(self) -> None:
+        """What callbacks have recorded belongs to the last row, unless steps have been taken since."""
+        if 0 < self.logbook.logged_steps == self.trainer.steps and (additions := self.logbook.amend_row()):
             with self.communicator.together():
                 for log in self.logs:
                     log.amend(additions)
@@ -200,6 +210,7 @@ class Loop:
         self.communicator.on_root(lambda: self.folder.save(self.trainer.steps, sections, self.config.keep_checkpoints))
         self.saved_steps, self.saved_time = self.trainer.steps, time.monotonic()
         self._call("on_checkpoint")
+        self._amend_row()
 
     def _export(self) -> None:
         with self.communicator.together():  # no rank returns to its script before the files are there

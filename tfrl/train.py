@@ -102,11 +102,15 @@ def _train(trainer: Any, workers: int | None) -> None:
         )
     try:
         trainer.train()
-    except (KeyboardInterrupt, SystemExit):
-        if speaks:
+    except BaseException as error:
+        was_stopped = isinstance(error, KeyboardInterrupt | SystemExit)
+        if speaks and (was_stopped or RunFolder(folder).checkpoints()):
+            state = f"Stopped at step {trainer.steps:,}" if was_stopped else "The run has a checkpoint"
             with contextlib.suppress(OSError):  # after SIGHUP there is no terminal
-                advice = f"Stopped at step {trainer.steps:,}. To go on, run:\n  {_resume_command(trainer, workers)}"
-                print(advice, file=sys.stderr, flush=True)
+                advice = f"{state}. To go on, run:\n  {_resume_command(trainer, workers)}"
+                print(advice, file=sys.stderr if was_stopped else sys.stdout, flush=True)
+        if isinstance(error, SystemExit) and not error.code:
+            raise RuntimeError("An environment or a hook called sys.exit before the run was finished.") from error
         raise
     with trainer.communicator.together():  # a simulator may allow no more copies than those of training
         trainer.close()

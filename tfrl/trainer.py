@@ -35,7 +35,7 @@ from tfrl.inference import Inference, Signature
 from tfrl.learning.compiler import Compiler
 from tfrl.learning.descent import Descent, LossFunction
 from tfrl.learning.frozen import KerasOptions, note_read
-from tfrl.learning.optimizers import check_optimizer_settings, make_optimizer
+from tfrl.learning.optimizers import check_optimizer_settings, check_supported, make_optimizer
 from tfrl.loop import Loop, Marks, spent_notice
 from tfrl.messages import notice
 from tfrl.models.factory import NetworkFactory, seeded_layers
@@ -105,6 +105,9 @@ class Trainer:
         self._state = State(vars(self), ignored=set(vars(self)) - users_attributes | _LATER_PARTS)
         with seeded_layers(derived_seed(config.seed, Stream.WEIGHTS)):
             self._build()
+        if not (resuming or isinstance(preset, Stored)):  # a stored run continues as it began
+            for optimizer in self._state.optimizers().values():
+                check_supported(optimizer)
         if not inference_only:
             self._prepare_training()
         folder, described = self._folder, snapshots.described(type(self), config)
@@ -392,7 +395,7 @@ class Trainer:
     def _row_metrics(self) -> Metrics:
         """Figures that are computed only when a row is logged."""
         rates = {name: each.learning_rate for name, each in self._state.optimizers().items() if each.built}
-        named = {name.removesuffix("optimizer") + "learning_rate": rate.numpy() for name, rate in rates.items()}
+        named = {name.removesuffix("optimizer") + "learning_rate": np.asarray(rate) for name, rate in rates.items()}
         return named | self.policy.preprocessor.statistics()
 
     def _environment_states(self) -> list[dict[str, Any]]:
@@ -458,11 +461,11 @@ class Trainer:
         self._forget_traces()
 
     def _drop_stale_traces(self) -> None:
-        if self._keras_options.changed():
+        if changed := self._keras_options.changed():
             self._forget_traces()
             self._retraces += 1
             if self._retraces == 4 and not self.config.run_eagerly:
-                notice("Options of layers or optimizers keep changing, and each change compiles the update again.")
+                notice(f"Each change of an option such as {changed} compiles the update again, which is slow.")
 
     @property
     def _inference(self) -> Inference:

@@ -102,6 +102,8 @@ def test_one_bit_of_a_large_or_tiny_observation_is_learned_restored_and_exported
     answer = model.signatures["serving_default"](observation=tf.constant(np.array(signs, export_dtype.name)))
     assert answer["action"].numpy().tolist() == [0, 1]
     if export_dtype == tf.float64:
+        with pytest.raises(tfrl.UsageError, match="Pass it as float64"):
+            loaded.predict(np.float32(signs))
         with pytest.raises(tfrl.UsageError, match="LiteRT has no float64"):
             loaded.export("lite", "litert")
 

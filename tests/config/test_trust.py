@@ -67,6 +67,16 @@ def test_a_name_in_a_stored_config_is_listed_and_not_imported(edited, family, ch
     assert not Path("marker").exists()
 
 
+@pytest.mark.parametrize("depth", [2, 3, 4])
+def test_a_name_cannot_hide_within_nested_marks(edited, depth):
+    optimizer = serialized("stranger", "Thing")
+    for _ in range(depth):
+        optimizer = {"$items": list(optimizer.items())}
+    edited(optimizer=optimizer)
+    with pytest.raises(tfrl.UsageError, match="optimizer is damaged"):
+        tfrl.load("run", inference_only=True)
+
+
 @pytest.mark.parametrize("command", ["evaluate run", "export run --out policy", "train --resume run"])
 @pytest.mark.parametrize("algo", ["ppo", "stranger:Thing"])
 def test_a_command_refuses_such_a_run_before_any_import(edited, command, algo):

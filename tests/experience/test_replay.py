@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
@@ -213,6 +215,7 @@ class WithoutEnds(Line):
 
 def test_her_without_compute_terminated_is_refused_only_where_the_goal_ends_the_episode():
     with pytest.raises(tfrl.UsageError, match="compute_terminated"):
-        filled(lambda: WithoutEnds(3.0), 1, her=True)
+        filled(lambda: WithoutEnds(3.0), her=True, train_freq=2, run_dir="run")
+    assert list(Path("run/checkpoints").iterdir())
     batch = sample(filled(lambda: WithoutEnds(50.0), her=True))
     np.testing.assert_array_equal(batch.terminated, goals(batch)[0] % 100 == 2)

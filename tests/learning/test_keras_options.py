@@ -105,6 +105,35 @@ def test_a_schedule_assigned_after_training_began_takes_effect_and_is_restored()
     assert again.position.numpy() == pytest.approx(-1.2 - 2 * 0.25)
 
 
+def test_an_own_schedule_has_to_be_assigned_again_to_a_restored_trainer():
+    trainer = small(Slope, optimizer="sgd")
+    trainer.optimizer.learning_rate = WithoutConfig()
+    iterate(trainer), trainer.save("snapshot")
+    forgotten, again = (tfrl.load("snapshot", trust=True, algo=Slope) for _ in range(2))
+    with pytest.raises(tfrl.UsageError, match="optimizer had a schedule of your own"):
+        iterate(forgotten)
+    again.optimizer.learning_rate = WithoutConfig()
+    iterate(again)
+    assert again.position.numpy() == pytest.approx(-0.4)
+
+
+def test_what_a_layer_keeps_from_its_call_does_not_compile_the_update_again():
+    class Keeping(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.last, self.calls = None, 0
+
+        def call(self, inputs):
+            self.last, self.calls = inputs, self.calls + 1
+            return inputs
+
+    trainer = small("VPG", encoder=lambda *_: Keeping(), **GRAPH)
+    iterate(trainer, 2)
+    calls = trainer.policy.torso.encoder.own.calls
+    iterate(trainer)
+    assert trainer.policy.torso.encoder.own.calls == calls
+
+
 def test_another_option_of_an_optimizer_takes_effect_after_training_began():
     trainer = small(Slope, optimizer="sgd", learning_rate=0.1, **GRAPH)
     iterate(trainer)

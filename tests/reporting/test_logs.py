@@ -56,7 +56,11 @@ def test_what_a_callback_records_lands_in_the_same_row_of_every_log():
         def on_iteration_end(self, trainer, metrics):
             trainer.record({"twice": 2 * metrics["steps"]})
 
-    assert small("VPG", run_dir="run").train(48, callbacks=[Doubling()])["train/twice"] == [32, 64, 96]
+        def on_train_end(self, trainer):
+            trainer.record({"last": 1})
+
+    history = small("VPG", run_dir="run").train(48, callbacks=[Doubling()])
+    assert history["train/twice"] == [32, 64, 96] and history["train/last"][-1] == 1
     with open("run/progress.csv") as file:
         assert [float(row["train/twice"]) for row in csv.DictReader(file)] == [32, 64, 96]
     events = EventAccumulator("run/tensorboard").Reload().Scalars("train/twice")

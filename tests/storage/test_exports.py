@@ -168,3 +168,12 @@ def test_a_full_disk_during_an_export_is_one_line_that_names_the_folder():
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits), signal.signal(signal.SIGXFSZ, handler)
     assert not list(Path().iterdir())
+
+
+def test_a_saved_model_refuses_inputs_of_the_wrong_shape():
+    serve = served(
+        small("PPO", lambda: Noise(spaces.Dict(a=spaces.Box(-1, 1, (2,)), b=spaces.Discrete(2)))), "savedmodel"
+    )
+    for a, b, message in (([[0.0], [0.0]], [0, 0], "observation_a"), ([[0.0, 0.0]], [0, 0], "different batch sizes")):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+            serve(observation_a=np.float32(a), observation_b=np.int64(b))

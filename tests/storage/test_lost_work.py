@@ -93,6 +93,23 @@ def test_ctrl_c_breaks_off_an_environment_that_hangs_and_retries(algorithm, monk
     assert saved_steps() == [32] and time.monotonic() - began < 10
 
 
+def test_ctrl_c_breaks_off_an_evaluation_that_hangs_in_a_callback(monkeypatch):
+    class Evaluating(tfrl.Callback):
+        def on_iteration_end(self, trainer, metrics):
+            hanging.append(True), trainer.evaluate(1)
+
+    def step(self, action):
+        if hanging:
+            os.kill(os.getpid(), signal.SIGINT), time.sleep(30)
+        return Counter.step(self, action)
+
+    hanging = []
+    monkeypatch.setattr(interrupts, "HANG", 0.2)
+    with pytest.raises(KeyboardInterrupt):
+        small("VPG", type("Hangs", (Counter,), {"step": step}), run_dir="run").train(64, callbacks=[Evaluating()])
+    assert saved_steps() == [16]
+
+
 def test_sigterm_saves_and_stops_a_run_whose_environment_hangs_in_native_code():
     Path("stuck.py").write_text(
         "import ctypes, pathlib\nfrom tests.support.envs import Counter\n"

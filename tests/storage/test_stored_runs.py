@@ -48,6 +48,7 @@ def test_a_stored_run_has_every_weight_acts_as_it_did_and_continues(name, capsys
     rows = len(trainer.history["steps"])
     assert len(trainer.train(more_steps=1)["steps"]) == rows + 1
     assert "could not be restored" not in capsys.readouterr().err
+    assert not trainer.policy.preprocessor.float64_parts
     # No run holds that wrapper's statistics, and observations of size 1e-5 are now standardised more fully.
     if name in ("normalizing-wrapper", "shared"):
         return

@@ -54,7 +54,9 @@ class OffPolicyTrainer(ActorCritic):
             raise UsageError("An off-policy rollout explores, for a fixed number of steps. Give it only that number.")
         config = self.config
         epsilon = 1.0 if self.steps < config.learning_starts else self._epsilon
-        return self._sampler.explore(self._exploration, steps, epsilon)
+        batch = self._sampler.explore(self._exploration, steps, epsilon)
+        self._replaying.check(batch)
+        return batch
 
     def update(self, batch: Rollout) -> Metrics | None:
         config = self.config

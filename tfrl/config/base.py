@@ -100,6 +100,9 @@ class Config:
     normalize_observations: bool = setting(
         True, "Standardise vectors by running statistics, and scale images by the largest values seen."
     )
+    float64_observations: bool = setting(
+        True, "Take a Box as float64, in exports too, where float32 would blur it, as it does a timestamp."
+    )
     observation_clip: float | None = setting(
         10.0, "Clip vectors to this size, after standardising. Without that, it applies only if you give it.", above=0
     )

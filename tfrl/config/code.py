@@ -62,7 +62,7 @@ def recorded(value: Any) -> Any:
         return [recorded(item) for item in value]
     if hasattr(value, "tolist"):
         return value.tolist()
-    if hasattr(value, "apply_gradients") and hasattr(value, "get_config"):
+    if hasattr(value, "apply_gradients") and not isinstance(value, type):
         value = serialized_optimizer(value)
     if isinstance(value, float) and math.isinf(value):
         return str(value)  # JSON has no infinity
@@ -110,7 +110,12 @@ def untagged(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     inner = {key: untagged(item) for key, item in value.items()}
-    return tuple(inner["$tuple"]) if "$tuple" in inner else dict(inner["$items"]) if "$items" in inner else inner
+    if "$tuple" in inner:
+        return tuple(inner["$tuple"])
+    result = dict(inner["$items"]) if "$items" in inner else inner
+    if result.keys() & {"$tuple", "$items"}:  # a second reading would find what the first did not show
+        raise ValueError("a mark is nested in another")
+    return result
 
 
 def is_unimportable(value: Any, here: bool = False) -> bool:

@@ -18,6 +18,7 @@ _LATER_SETTINGS: dict[str, Any] = {
     "saturation_penalty": 0.0,
     "check_env": False,
     "restore_episodes": True,
+    "float64_observations": False,
     "image_layout": None,
     "image_padding": None,
 }
@@ -45,8 +46,6 @@ class StoredConfig:
         settings = {name: value for name, value in record.items() if name not in NOT_SETTINGS}
         settings = upgraded_settings(settings, record["format_version"])
         implied = _LATER_SETTINGS | {"image_layout": image_layout}
-        if settings.get("image_model") == "small":
-            implied["image_padding"] = "valid"
         implied = {name: value for name, value in implied.items() if name not in settings}
         stored = cls(source, algo, settings, bool(record.get("snapshot")), implied)
         is_built_in = isinstance(algo, str) and algo in ALGORITHMS
@@ -95,6 +94,8 @@ def upgraded_settings(settings: Mapping[str, Any], version: int) -> dict[str, An
     if version < 2:
         if settings.get("normalize_observations") is False:
             settings["observation_clip"] = None  # it applied only to standardised observations
+        if settings.get("image_model") == "small":
+            settings["image_padding"] = "valid"
         if isinstance(settings.get("batch_size"), int):
             settings["batch_size"] = min(settings["batch_size"], MAX_BATCH_STEPS)
     return settings

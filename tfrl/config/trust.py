@@ -36,7 +36,7 @@ def check_trusted(settings: Mapping[str, object], place: object) -> None:
         listed = "; ".join(f"{setting} is {', '.join(map(repr, names))}" for setting, names in untrusted.items())
         raise UsageError(
             f"Opening {place} would import and run code that it names: {listed}. If you trust the run, add --trust, "
-            "or trust=True in tfrl.load. Or give each of those settings yourself."
+            "or trust=True in tfrl.load. train --resume and tfrl.load can also be given each of those settings again."
         )
 
 

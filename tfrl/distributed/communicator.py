@@ -76,10 +76,11 @@ class Communicator:
 
     def _agree_on(self, failure: BaseException | None) -> BaseException:
         """What this rank raises: its own exception, or else one that tells of the first other's."""
-        report = failure
-        if type(failure) not in (type(None), Abandoned, UsageError, NumericalError, WriteError):
-            report = RankFailed(f"Rank {self.rank} raised {failure!r}.")
-        errors = [each for each in self.gather_all(report) if each is not None and not isinstance(each, Abandoned)]
+        report: BaseException | None = None
+        if isinstance(failure, Exception):
+            kind = next((kind for kind in (UsageError, NumericalError, WriteError) if isinstance(failure, kind)), None)
+            report = kind(str(failure)) if kind else RankFailed(f"Rank {self.rank} raised {failure!r}.")
+        errors = [each for each in self.gather_all(report) if each is not None]
         if not errors:
             return Abandoned()
         return failure if isinstance(failure, Exception) else errors[0]

@@ -41,8 +41,8 @@ def check_same_env(stored: Mapping[str, object], ours: Mapping[str, object], pla
     ]
     if differences:
         raise UsageError(
-            f"{place} was trained on another environment: its {'; '.join(differences)}. "
-            "Make the environment as it was then or, if the difference is intended, set check_env=False."
+            f"{place} was trained on another environment: {'; '.join(differences)}. "
+            "Make it as it was then or, if the difference is intended, set check_env=False (--no-check-env)."
         )
 
 

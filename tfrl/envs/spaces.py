@@ -157,7 +157,9 @@ def _layout_by_path(leaves: dict[Path, Space], layouts: Sequence[str] | None) ->
     if len(layouts) == 1:
         return dict.fromkeys(paths, layouts[0])
     if len(layouts) != len(paths):
-        raise UsageError(f"image_layout needs 1 value or {len(paths)}, one for each uint8 array, not {len(layouts)}.")
+        raise UsageError(
+            f"image_layout has {len(layouts)} values, and the observations have {len(paths)} uint8 arrays."
+        )
     return dict(zip(paths, layouts, strict=True))
 
 
@@ -204,6 +206,11 @@ def float32_bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
+def float32_resolution(values: np.ndarray) -> np.ndarray:
+    """The least spread about these values that float32 shows well: 64 of its steps."""
+    return 64 * np.spacing(np.abs(values).astype(np.float32))
+
+
 def is_bounded(box: spaces.Box) -> np.ndarray:
     """Which flat entries have real bounds. Environments write float32's largest value for no bound."""
     return np.maximum(*np.abs(float32_bounds(box))) < 1e30
@@ -216,7 +223,7 @@ def centre_and_radius(part: Part) -> tuple[np.ndarray, np.ndarray]:
     centre = np.where(bounded, low / 2 + high / 2, np.float32(0))
     radius = np.where(bounded, high / 2 - low / 2, np.float32(1))
     has_range = np.ravel(part.space.low < part.space.high)
-    if np.any(has_range & (radius < 16 * np.spacing(np.abs(centre)))):
+    if np.any(has_range & (4 * radius < float32_resolution(centre))):
         raise UsageError(
             f"{part.name} is {part.space}, too narrow for its distance from 0 to be computed in float32. "
             "Wrap the environment in gymnasium.wrappers.RescaleAction(env, -1, 1)."

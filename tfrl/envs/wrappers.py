@@ -7,8 +7,8 @@ import gymnasium
 from tfrl.config.errors import UsageError
 from tfrl.messages import notice
 
-#: Wrappers whose running statistics no checkpoint or export would hold, and what tfrl has instead.
-NORMALIZERS = {"NormalizeObservation": "normalize_observations", "NormalizeReward": "popart"}
+#: Wrappers whose running statistics no checkpoint or export would hold.
+NORMALIZERS = ("NormalizeObservation", "NormalizeReward")
 
 
 def wrappers_of(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
@@ -20,13 +20,12 @@ def wrappers_of(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
 
 def check_no_normalizer(env: gymnasium.Env, refuse: bool) -> None:
     """Refuse a normalising wrapper anywhere in the chain, or else only say what it does."""
-    for name, replacement in NORMALIZERS.items():
+    for name in NORMALIZERS:
         if any(isinstance(wrapper, getattr(gymnasium.wrappers, name)) for wrapper in wrappers_of(env)):
             message = (
                 f"The wrapper {name} keeps statistics that no checkpoint, evaluation or export has, so their results "
-                f"are wrong. Remove it, and turn on {replacement}: tfrl's normalize_observations and popart "
-                "do the same work inside the networks."
+                "are wrong. Remove it: tfrl's normalize_observations and popart do the same work inside the networks."
             )
             if refuse:
-                raise UsageError(message)
+                raise UsageError(f"{message} To restore an old run that has it, set check_env=False.")
             notice(message)

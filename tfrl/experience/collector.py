@@ -83,7 +83,7 @@ class Collector:
             raise
         draft.observations = self._by_environment([*draft.seen, self._buffer.arrays])
         finals = [np.array(arrays) for arrays in zip(*(end[-1] for end in draft.ends), strict=True)]
-        rewards = np.concatenate(draft.rewards, dtype=np.float32)
+        rewards = np.concatenate(draft.rewards)
         if not all(_is_finite(array) for array in (rewards, *draft.observations, *finals)):
             self._check_finite(draft.observations, draft)
         for arrays in (draft.observations, finals):
@@ -262,9 +262,7 @@ class Collector:
             if not _is_finite(array)
         ]
         for row, rewards in enumerate(draft.rewards):
-            faults += [
-                (int(time), row, "reward") for time in np.flatnonzero(~np.isfinite(np.array(rewards, np.float32)))
-            ]
+            faults += [(int(time), row, "reward") for time in np.flatnonzero(~_fits_float32(np.array(rewards)))]
         if faults:
             time, row, name = min(faults, key=lambda fault: fault[:2])
             raise NumericalError(

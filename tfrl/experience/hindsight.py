@@ -1,5 +1,6 @@
 """Hindsight experience replay (Andrychowicz et al., 2017)."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,8 @@ from tfrl.experience.batches import Rollout, Transitions
 
 #: Transitions of each sample on which a batched call is compared with single ones.
 SPOT_CHECKS = 8
-#: The share of real steps that may disagree with the computed ones, since rounding can move one over a threshold.
+#: The share of real rewards, or of real ends, that may disagree with the computed ones,
+#: since rounding can move one over a threshold.
 MISMATCH_SHARE = 1e-3
 
 
@@ -37,7 +39,7 @@ class Hindsight:
             )
         self.chance, self.strategy = k / (k + 1), strategy
         self.reward = PerTransition(env.get_wrapper_attr("compute_reward"))
-        self._checked = self._mismatches = 0
+        self._counts: Counter[str] = Counter()
         self._best_continuing = -np.inf
         has_ends = env.has_wrapper_attr("compute_terminated")
         self._terminated = PerTransition(env.get_wrapper_attr("compute_terminated")) if has_ends else None
@@ -82,20 +84,19 @@ class Hindsight:
         ended_by_goal = terminated & ~failed & (rewards > self._best_continuing) & np.isfinite(self._best_continuing)
         other_end = (ended_by_goal & ~computed_ends) | (computed_ends & ~terminated)
 
-        self._checked += len(rewards)
-        self._mismatches += int((other_reward | other_end).sum())
-        if self._mismatches <= MISMATCH_SHARE * self._checked:
-            return
-        if other_reward.any():
+        self._counts.update(steps=len(rewards), ends=terminated.sum())
+        self._counts.update(other_rewards=other_reward.sum(), other_ends=other_end.sum())
+        if other_reward.any() and self._counts["other_rewards"] > MISMATCH_SHARE * self._counts["steps"]:
             step = other_reward.argmax()
             raise UsageError(
                 f"her would mix two kinds of reward: a step paid {rewards[step]:g}, and compute_reward gives "
                 f"{computed[step]:g} for it. If a wrapper changes rewards, give it a compute_reward that does too."
             )
-        raise UsageError(
-            "her cannot tell which relabelled steps end their episode. Give the environment a compute_terminated("
-            "achieved_goal, desired_goal, info) method that is true exactly where reaching the goal ends the episode."
-        )
+        if self._counts["other_ends"] > MISMATCH_SHARE * self._counts["ends"]:
+            raise UsageError(
+                "her cannot tell which relabelled steps end their episode. Give the environment a method "
+                "compute_terminated(achieved_goal, desired_goal, info) that is true exactly where the goal ends it."
+            )
 
     def _ends(self, achieved: Any, desired: Any, infos: np.ndarray) -> np.ndarray:
         """Where the goal ends the episode. Without `compute_terminated` it never does."""

@@ -56,9 +56,13 @@ class Replaying:
         ):
             raise UsageError(f"Your replay_buffer has no {' or '.join(lacks)}. See tfrl.ReplayBuffer.")
 
-    def add(self, rollout: Rollout) -> None:
+    def check(self, rollout: Rollout) -> None:
+        """Refuse a rollout that relabelling would contradict."""
         if self._hindsight is not None:
-            self._hindsight.check(rollout)
+            with self._communicator.together():
+                self._hindsight.check(rollout)
+
+    def add(self, rollout: Rollout) -> None:
         if self._central and self._communicator.size > 1:
             shares = self._communicator.gather(rollout._replace(random=None))
             if not self.learns:

@@ -143,6 +143,8 @@ class Sampler:
                 each_step, env = stack.enter_context(recording(self._trainer.config, video))
                 envs = [env]
             GlobalGenerators.seed(seeds[0])  # whether or not environments had to be made first
+            if self._communicator.size == 1:  # other ranks may not be evaluating, and could not follow
+                stack.enter_context(self.interrupts.breakable())
             return run_episodes(self._agent, runtime.actor(len(envs)), envs, seeds, make_noise, each_step)
 
     def _copies_for(self, episodes: int) -> int:

@@ -11,7 +11,6 @@ from tfrl.config.base import Config, Metrics
 from tfrl.config.errors import UsageError
 from tfrl.distributed.communicator import Communicator
 from tfrl.learning.compiler import Compiler, explained
-from tfrl.learning.optimizers import check_supported
 from tfrl.learning.recorder import Recorder
 from tfrl.storage.state import State
 from tfrl.variables import outside_the_trace, raw
@@ -39,7 +38,6 @@ class Descent:
         variables = list({id(variable): variable for variable in variables}.values())
         prefix = self._state.name_of_optimizer(optimizer).removesuffix("optimizer").lstrip("_")
         name = f"{prefix.rstrip('_')}_loss".lstrip("_")
-        check_supported(optimizer)
         if not optimizer.built:
             self._state.check_owned(variables, name)
             with outside_the_trace():

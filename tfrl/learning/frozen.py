@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import copy
+import inspect
 from collections.abc import Iterable, Iterator
 
 import keras
@@ -13,15 +14,14 @@ from tfrl.config.errors import UsageError
 from tfrl.models.own import layers_of
 
 _NUMBERS = (bool, int, float, np.number, np.ndarray)
-#: What a layer or an optimizer can hold that its operations are built from.
-_OPTIONS = (bool, int, float, frozenset, type(None), tf.Tensor)
 #: The object whose method is being traced, and the numeric attributes that have been read from it.
 _reads: contextvars.ContextVar[tuple[object, dict[str, object]] | None] = contextvars.ContextVar("reads", default=None)
 
 
 def note_read(owner: object, name: str, value: object) -> None:
-    if isinstance(value, _NUMBERS) and (watch := _reads.get()) and watch[0] is owner and not tf.executing_eagerly():
-        watch[1].setdefault(name, copy.copy(value))
+    watch = _reads.get()
+    if watch and watch[0] is owner and name not in watch[1] and _is_numeric(value) and not tf.executing_eagerly():
+        watch[1][name] = copy.deepcopy(value)
 
 
 class FrozenAttributes:
@@ -61,11 +61,13 @@ class KerasOptions:
         self._options = [(owner, name, getattr(owner, name)) for owner, name in options]
         self._rates = self._current_rates()
 
-    def changed(self) -> bool:
+    def changed(self) -> str | None:
+        """The name of an option that has changed, if any has."""
         for owner, name, value in self._options:
             if (now := getattr(owner, name)) is not value and (tf.is_tensor(now) or not _same(now, value)):
-                return True
-        return any(now is not before for now, before in zip(self._current_rates(), self._rates, strict=True))
+                return f"{type(owner).__name__}.{name}"
+        same_rates = all(now is before for now, before in zip(self._current_rates(), self._rates, strict=True))
+        return None if same_rates else "learning_rate"
 
     def _current_rates(self) -> list[object]:
         """Each optimizer's rate variable or schedule. Its public `learning_rate` would evaluate a schedule."""
@@ -73,9 +75,28 @@ class KerasOptions:
 
 
 def _option_names(owner: object) -> list[str]:
-    public = {name: value for name, value in vars(owner).items() if not name.startswith("_") and name != "built"}
-    return [name for name, value in public.items() if isinstance(value, _OPTIONS)]
+    """Its plain attributes that a constructor takes. Any others may be what a `call` keeps for itself."""
+    names = _constructor_parameters(type(owner)) | {"float64_parts"}
+    plain = (bool, int, float, frozenset, type(None), tf.Tensor)
+    return [name for name, value in vars(owner).items() if name in names and isinstance(value, plain)]
+
+
+def _constructor_parameters(kind: type) -> set[str]:
+    constructors = [vars(ancestor)["__init__"] for ancestor in kind.__mro__[:-1] if "__init__" in vars(ancestor)]
+    return {name for constructor in constructors for name in inspect.signature(constructor).parameters}
+
+
+def _is_numeric(value: object) -> bool:
+    """Whether `value` is a number or an array, or a container of nothing else."""
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return bool(value) and all(map(_is_numeric, items))
+    return isinstance(value, _NUMBERS)
 
 
 def _same(first: object, second: object) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return _same(list(first.values()), list(second.values()))
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
     return first is second or bool(np.array_equal(first, second))  # type: ignore[arg-type]

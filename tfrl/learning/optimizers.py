@@ -53,13 +53,11 @@ def check_optimizer_settings(config: Any, given: set[str]) -> None:
     for name in given & {"optimizer", "critic_optimizer"}:
         setting = getattr(config, name)
         optimizer = find(setting, name) if isinstance(setting, str) and ":" in setting else setting
-        if isinstance(optimizer, keras.Optimizer):
-            check_supported(optimizer)
-            if hasattr(getattr(optimizer, "inner_optimizer", optimizer), "_exclude_from_weight_decay"):
-                raise UsageError(
-                    f"exclude_from_weight_decay would be ignored: Keras leaves it out of a copy of your {name}. "
-                    "Call it in a subclass's build(), on self.policy_optimizer and self.critic_optimizer."
-                )
+        if hasattr(getattr(optimizer, "inner_optimizer", optimizer), "_exclude_from_weight_decay"):
+            raise UsageError(
+                f"exclude_from_weight_decay would be ignored: Keras leaves it out of a copy of your {name}. "
+                "Call it in a subclass's build(), on self.policy_optimizer and self.critic_optimizer."
+            )
 
 
 def _check_rates_apply(config: Any, given: set[str]) -> None:

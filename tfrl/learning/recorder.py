@@ -1,6 +1,7 @@
 """Metrics, gathered from inside compiled loops as easily as from Python."""
 
 import math
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -28,6 +29,8 @@ class Recorder:
 
     def record(self, metrics: Mapping[str, Any]) -> None:
         for name, value in metrics.items():
+            if not hasattr(value, "shape") and not isinstance(value, numbers.Real):
+                raise UsageError(f"The metric {name!r} must be a number, not {value!r}.")
             shape = getattr(value, "shape", ())
             if len(shape) and math.prod(shape) != 1:
                 raise UsageError(f"The metric {name!r} has shape {tuple(shape)}. Make it a scalar, as batch.mean does.")

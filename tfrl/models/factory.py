@@ -50,7 +50,9 @@ class NetworkFactory:
     def __init__(self, config: Any, observations: Layout, actions: Layout, episode_bound: int | None) -> None:
         check_keras_computes_in_float32()
         self.config, self.episode_bound = config, episode_bound
-        self.preprocessor = Preprocessor(observations, config.normalize_observations, config.observation_clip)
+        self.preprocessor = Preprocessor(
+            observations, config.normalize_observations, config.observation_clip, config.float64_observations
+        )
         self._off_policy = isinstance(config, OffPolicyConfig)
         self._trial = is_trial_space(observations.space)
         self._example = self.preprocessor.example()

@@ -15,9 +15,10 @@ from tfrl.variables import read
 class Preprocessor(keras.layers.Layer):
     """Makes float32 of each part: vectors standardised and clipped, discrete values one-hot, images in [-1, 1]."""
 
-    def __init__(self, layout: Layout, normalize: bool, clip: float | None) -> None:
+    def __init__(self, layout: Layout, normalize: bool, clip: float | None, allow_float64: bool = True) -> None:
         super().__init__(autocast=False)
         self.layout, self._normalize, self._clip = layout, normalize, clip
+        self._allow_float64 = allow_float64
         self._vectors = [part for part in layout.parts if not part.is_image and not part.is_discrete]
         size = sum(part.size for part in self._vectors)
         self.normalizer = Normalizer(size) if normalize and size else None
@@ -66,7 +67,8 @@ class Preprocessor(keras.layers.Layer):
         """Move the statistics by the valid steps of all ranks."""
         if self.normalizer is not None:
             columns = [np.asarray(part.pick(observations))[mask].reshape(-1, part.size) for part in self._vectors]
-            blurred = self.normalizer.update(np.concatenate(columns, -1, dtype=np.float64), communicator)
+            samples = np.concatenate(columns, -1, dtype=np.float64 if self._allow_float64 else np.float32)
+            blurred = self.normalizer.update(samples, communicator)
             self._choose_dtypes(blurred)
         for part in self.layout.parts:
             if part.is_image and self._normalize:
@@ -116,7 +118,7 @@ class Preprocessor(keras.layers.Layer):
         return tf.minimum(image, max(self._clip, 1.0)) if self._normalize and self._clip else image
 
     def _choose_dtypes(self, blurred: np.ndarray) -> None:
-        parts = self._by_part(blurred) if blurred.any() else []
+        parts = self._by_part(blurred) if self._allow_float64 and blurred.any() else []
         self.float64_parts = frozenset(
             part.name for part, entries in parts if entries.any() and not np.can_cast(part.space.dtype, np.float32)
         )

@@ -5,13 +5,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.distributed.communicator import Communicator
-from tfrl.envs.spaces import Part
+from tfrl.envs.spaces import Part, float32_resolution
 from tfrl.variables import read, write
 
 #: A smaller standard deviation, by itself or as a share of the mean, is taken for rounding error.
 LEAST_SPREAD = 1e-12
-#: float32 blurs a quantity whose standard deviation spans fewer of its values than this.
-FLOAT32_LEVELS = 64
 
 
 class Normalizer(keras.layers.Layer):
@@ -50,7 +48,7 @@ class Normalizer(keras.layers.Layer):
 
         std = np.sqrt(variance)
         # A constant gets a scale at which any real change stands out, and rounding to float32 does not.
-        spread = np.where(_varies(mean, std), std, np.maximum(1e-4, _float32_resolution(mean)))
+        spread = np.where(_varies(mean, std), std, np.maximum(1e-4, float32_resolution(mean)))
         high = mean.astype(np.float32)
         write(self.moments, [merged, mean, variance])
         write(self.affine, [high, mean - high, 1 / spread])
@@ -66,12 +64,8 @@ def _varies(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
     return std > LEAST_SPREAD * np.maximum(np.abs(mean), 1)
 
 
-def _float32_resolution(mean: np.ndarray) -> np.ndarray:
-    return FLOAT32_LEVELS * np.spacing(np.abs(mean).astype(np.float32))
-
-
 def _blurred(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
-    return _varies(mean, std) & (std < _float32_resolution(mean))
+    return _varies(mean, std) & (std < float32_resolution(mean))
 
 
 class ImageScaler(keras.layers.Layer):

@@ -15,9 +15,13 @@ from tfrl.inference import Signature
 
 def guarded(signature: Signature, agent: Agent, can_assert: bool) -> Signature:
     def function(inputs: Tensors) -> Tensors:
-        conditions = _conditions(inputs, agent)
         if not can_assert:
-            return _spoiled(signature.function(inputs), list(conditions.values()), agent)
+            return _spoiled(signature.function(inputs), list(_conditions(inputs, agent).values()), agent)
+        # TensorFlow does not hold a caller to a signature's shapes, and would broadcast a row of one entry.
+        inputs = {name: tf.ensure_shape(value, value.shape, name=name) for name, value in inputs.items()}
+        conditions = _conditions(inputs, agent)
+        rows = [tf.shape(value)[0] for value in inputs.values()]
+        conditions["The inputs have different batch sizes."] = tf.equal(rows, rows[0])
         checks = [tf.debugging.Assert(tf.reduce_all(holds), [message]) for message, holds in conditions.items()]
         with tf.control_dependencies(checks):
             return signature.function({name: tf.identity(value) for name, value in inputs.items()})

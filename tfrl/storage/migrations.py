@@ -7,9 +7,7 @@ import numpy as np
 
 from tfrl.config.stored import upgraded_settings
 from tfrl.envs.images import VECTOR, guess_layout
-
-#: The Keras names of the weights that format 1 lacks.
-LATER_WEIGHTS = ("action_scale", "image_tops")
+from tfrl.envs.spaces import float32_resolution
 
 
 def upgrade_sections(sections: dict[str, Any], version: int) -> dict[str, Any]:
@@ -33,23 +31,28 @@ def upgrade_sections(sections: dict[str, Any], version: int) -> dict[str, Any]:
 def upgrade_weights(sections: dict[str, Any], variables: Callable[..., dict[str, Any]], policy: Any) -> None:
     """Rename the weights in `sections`, and add the later ones with the values that act as format 1 did.
 
-    `variables(without)` names a trainer's variables as if it had none with those Keras names.
+    `variables(without)` names a trainer's variables as if it lacked those in `without`.
     """
     if sections["manifest"]["format_version"] >= 2:
         return
     new_names = {id(variable): name for name, variable in variables().items()}
-    renamed = {name: new_names[id(variable)] for name, variable in variables(LATER_WEIGHTS).items()}
+    scale, scalers = getattr(policy.head, "action_scale", None), policy.preprocessor.scalers.values()
+    later = [scale, *(scaler.tops for scaler in scalers)]
+    renamed = {name: new_names[id(variable)] for name, variable in variables(later).items()}
     weights = {renamed.get(name, name): value for name, value in sections["model"]["weights"].items()}
     for optimizer in sections.get("training", {}).get("optimizers", {}).values():
         optimizer["trains"] = [renamed.get(name, name) for name in optimizer["trains"]]
-    if (scale := getattr(policy.head, "action_scale", None)) is not None:  # outputs were in the environment's units
+    if scale is not None:  # outputs were in the environment's units
         weights[new_names[id(scale)]] = np.outer([0, 1], np.ones(scale.shape[1])).astype(np.float32)
-    for scaler in policy.preprocessor.scalers.values():  # images were scaled by their declared range
+    for scaler in scalers:  # images were scaled by their declared range
         weights[new_names[id(scaler.tops)]] = np.full(scaler.tops.shape, scaler.declared_top, np.float32)
     if (normalizer := policy.preprocessor.normalizer) is not None:  # variances were used with 1e-8 added
         name = new_names[id(normalizer.moments)]
         if name in weights and weights[name].shape == normalizer.moments.shape:
-            weights[name] = weights[name] + np.array([[0], [0], [1e-8]])
+            count, mean, variance = weights[name]
+            variance = variance + 1e-8
+            # Statistics came from float32 values, so what float32 cannot resolve is a constant.
+            weights[name] = np.stack([count, mean, np.where(np.sqrt(variance) < float32_resolution(mean), 0, variance)])
     sections["model"]["weights"] = weights
 
 

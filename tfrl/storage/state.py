@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import numpy as np
@@ -36,12 +36,13 @@ class State:
     def optimizers(self) -> dict[str, keras.Optimizer]:
         return self._found(keras.Optimizer)
 
-    def variables(self, without: Sequence[str] = ()) -> dict[str, Any]:
-        """Every variable but the optimizers' and those with the Keras names `without`, by the first path to it."""
+    def variables(self, without: Sequence[object] = ()) -> dict[str, Any]:
+        """Every variable but the optimizers' and those in `without`, under the first name that reaches it."""
+        left_out = set(map(id, without))
         named: dict[int, tuple[str, Any]] = {}
         for name, value in self._found((keras.Layer, keras.Variable, tf.Variable)).items():
             if isinstance(value, keras.Layer):
-                for index, variable in enumerate(each for each in value.variables if each.name not in without):
+                for index, variable in enumerate(each for each in value.variables if id(each) not in left_out):
                     named.setdefault(id(raw(variable)), (f"{name}/{index}", variable))
             else:
                 named.setdefault(id(raw(value)), (name, value))
@@ -182,9 +183,15 @@ def _assigned_schedule(optimizer: keras.Optimizer) -> dict[str, Any] | None:
 
 def _assign_schedule(optimizer: keras.Optimizer, stored: dict[str, Any], name: str, place: object) -> None:
     kind = getattr(keras.optimizers.schedules, stored["class_name"], None)
-    if not (isinstance(kind, type) and issubclass(kind, keras.optimizers.schedules.LearningRateSchedule)):
-        raise UsageError(
-            f"In {place}, {name} was given a schedule of your own. Construct the trainer, assign that schedule "
-            "to its learning_rate, and then call restore."
-        )
-    optimizer.learning_rate = kind(**stored["config"])
+    is_kerass = isinstance(kind, type) and issubclass(kind, keras.optimizers.schedules.LearningRateSchedule)
+    optimizer.learning_rate = kind(**stored["config"]) if kind and is_kerass else _MissingSchedule(name, place)
+
+
+class _MissingSchedule(keras.optimizers.schedules.LearningRateSchedule):
+    """Stands in for a user's own schedule, which no checkpoint holds, until it is assigned again."""
+
+    def __init__(self, optimizer: str, place: object) -> None:
+        self._message = f"In {place}, {optimizer} had a schedule of your own. Assign it to its learning_rate again."
+
+    def __call__(self, step: object) -> NoReturn:
+        raise UsageError(self._message)

@@ -27,6 +27,7 @@ def pixels(*shape):
 OBSERVATIONS = {
     "vector": spaces.Box(-9, 9, (3,)),
     "tiny": spaces.Box(-1e-5, 1e-5, (3,), np.float64),
+    "constant": spaces.Box(np.array([-9, 40.1]), np.array([9, 40.1]), dtype=np.float64),
     "frame": pixels(36, 36, 1),
     "small frame": pixels(16, 20, 3),
     "odd shapes": spaces.Dict(stack=pixels(2, 3, 5, 5), board=pixels(3, 4, 6), ram=pixels(4, 16), grid=pixels(5, 5, 3)),
@@ -111,6 +112,10 @@ RECIPES = {
     ),
     "linear-baseline": ("VPG", ON | wander() | {"baseline": "linear"}),
     "wide-dict": ("SAC", OFF | wander(observations="wide") | {"hidden_sizes": (2,), "train_freq": 2, "total_steps": 4}),
+    "constant-ema": (
+        "VPG",
+        CRITIC | wander(observations="constant") | {"optimizer": keras.optimizers.Adam(use_ema=True)},
+    ),
     "normalizing-wrapper": ("VPG", CRITIC | {"env": "CartPole-v1", "wrappers": ["gymnasium.wrappers:NormalizeReward"]}),
 }
 
