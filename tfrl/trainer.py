@@ -243,6 +243,7 @@ class Trainer:
             Loop(self, budget, callbacks).finish_spent_run()
         else:
             self._check_budget(budget)
+            self._state.check_schedules()
             self._state.name_unsaved()
             self._config = dataclasses.replace(self.config, total_steps=max(total, budget))
             self.stop_training = False

@@ -247,22 +247,24 @@ def test_a_users_replay_is_saved_and_a_callable_object_is_named_before_training(
 
 
 RESTORE = """
-import re, tfrl
+import re, sys, tfrl
 from gymnasium.spaces import Box
 from tests.support.envs import Noise
 from tests.support.trainers import small
 def memory(kind): return 1024 * int(re.search(kind + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
-trainer = small("DDPG", lambda: Noise(Box(-1, 1, (2500,))), buffer_size=30_000)
+trainer = small("DDPG", lambda: Noise(Box(-1, 1, (2500,))), buffer_size=30_003, num_envs=sys.argv[1])
 before = memory("VmRSS")
-records = trainer.restore("snapshot").replay.state()[1]["records"]
-print((memory("VmHWM") - before) / (2 * records.nbytes), records["reward"].sum())
+rings = [ring["records"] for ring in trainer.restore("snapshot").replay.state()]
+if trainer.communicator.rank == trainer.communicator.size - 1:
+    print((memory("VmHWM") - before) / sum(ring.nbytes for ring in rings), min(ring["reward"].min() for ring in rings))
 """
 
 
-def test_restoring_a_replay_takes_little_more_memory_than_the_replay():
-    trainer = small("DDPG", lambda: Noise(Box(-1, 1, (2500,))), buffer_size=30_000)
+@pytest.mark.parametrize(("num_envs", "ranks"), [(2, 1), (3, 1), (2, 2)], ids=["alone", "regrouped", "second rank"])
+def test_restoring_a_replay_takes_little_more_memory_than_the_replay(num_envs, ranks):
+    trainer = small("DDPG", lambda: Noise(Box(-1, 1, (2500,))), buffer_size=30_003)
     records = np.ones(15_000, trainer.replay.format.record)
     trainer.replay.load_state([{"records": records, "written": 15_000, "infos": {}}] * 2)
     trainer.save("snapshot")
-    peak, rewards = map(float, python("-c", RESTORE).stdout.split())
-    assert 0.9 < peak < 1.2 and rewards == 15_000
+    peak, least_reward = map(float, python("-c", RESTORE, num_envs, ranks=ranks).stdout.split())
+    assert 0.9 < peak < 1.2 and least_reward == 1

@@ -85,7 +85,8 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
             "whole_episodes": False, "rollout_steps": 64, "batch_size": 256, "ent_coef": 0.01,
             "learning_rate": 5e-4, "lr_schedule": "linear", "critic_epochs": 3,
         },
-        PPOConfig: {"share_network": True, "update_epochs": 3},
+        # Adam moves all 1,280 weights into a unit alike, which saturates the GRU within a few thousand steps.
+        PPOConfig: {"share_network": True, "update_epochs": 3, "optimizer": "sgd", "learning_rate": 0.3},
     },
 }  # fmt: skip
 

@@ -17,6 +17,7 @@ from tfrl.config.errors import RankFailed, UsageError
 from tfrl.distributed.communicator import Communicator
 from tfrl.distributed.launch import NO_MPI, launched_size
 from tfrl.distributed.machine import take_share_of_cores, usable_cores
+from tfrl.large_arrays import Disposable
 
 #: How long other ranks leave for rank 0 to report a mistake that they probably share.
 REPORT_DELAY = 5.0
@@ -153,7 +154,7 @@ class MpiCommunicator(Communicator):
     def _receive(self, rank: int, count: int) -> Any:
         sizes = np.zeros(count, np.int64)
         self._poll(self._world.Irecv(sizes, rank, DATA))
-        pieces = [bytearray(size) for size in sizes]
+        pieces = [memoryview(Disposable.of_size(size))[:size] for size in sizes.tolist()]
         for piece in pieces:
             for message in _messages(piece):
                 self._poll(self._world.Irecv(message, rank, DATA))

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.experience.memory import sparse_zeros
-from tfrl.storage.checkpoint import copy_records
+from tfrl.large_arrays import move_records, sparse_zeros
 
 
 class InfoStore:
@@ -43,7 +42,7 @@ class InfoStore:
 
     def load_state(self, first: int, state: dict[str, np.ndarray]) -> None:
         for key, entries in state.items():
-            copy_records(self._column(key, entries["value"])[first:], entries)
+            move_records(self._column(key, entries["value"])[first:], entries)
 
     def _column(self, key: str, values: np.ndarray) -> np.ndarray:
         """The key's column, widened if `values` need a larger dtype."""

@@ -8,8 +8,7 @@ from tfrl.envs.spaces import Layout
 from tfrl.experience.batches import Rollout, Transitions
 from tfrl.experience.hindsight import Hindsight
 from tfrl.experience.infos import InfoStore
-from tfrl.experience.memory import sparse_zeros
-from tfrl.storage.checkpoint import copy_records
+from tfrl.large_arrays import Disposable, move_records, sparse_zeros
 
 
 class ReplayFormat(NamedTuple):
@@ -133,7 +132,7 @@ class ReplayBuffer:
     def load_state(self, rings: list[dict[str, Any]]) -> None:
         self._infos = InfoStore(self._records.size)
         for ring, state in enumerate(rings):
-            copy_records(self._records[ring], state["records"])
+            move_records(self._records[ring], state["records"])
             self._written[ring] = state["written"]
             self._infos.load_state(ring * self.capacity, state["infos"])
 
@@ -170,22 +169,33 @@ class ReplayBuffer:
 def regroup(rings: list[dict[str, Any]], count: int, capacity: int) -> list[dict[str, Any]]:
     """Stored rings as `count` rings of `capacity`, for a run that resumes with more environments."""
 
-    def joined(arrays: Any) -> np.ndarray:
-        return np.concatenate([np.roll(array, -ring["written"], 0) for array, ring in zip(arrays, rings, strict=True)])
+    def joined(arrays: list[np.ndarray], piece: slice) -> np.ndarray:
+        """A piece of the rings' arrays, as if they lay end to end, each from its oldest entry."""
+        dtype = np.result_type(*arrays)
+        length = piece.stop - piece.start
+        result = np.frombuffer(Disposable.of_size(length * dtype.itemsize), dtype, length)
+        position = 0
+        for array, ring in zip(arrays, rings, strict=True):
+            oldest = ring["written"] % max(len(array), 1)
+            for segment in (array[oldest:], array[:oldest]):
+                wanted = segment[max(piece.start - position, 0) : max(piece.stop - position, 0)]
+                move_records(result[max(position - piece.start, 0) :], wanted)
+                position += len(segment)
+        return result
 
-    records = joined([ring["records"] for ring in rings])
+    total = sum(len(ring["records"]) for ring in rings)
     keys = set.intersection(*(set(ring["infos"]) for ring in rings))
-    infos = {key: joined([ring["infos"][key] for ring in rings]) for key in keys}
     result = []
     for index in range(count):
-        stop = min(len(records) * (index + 1) // count + 1, len(records))
-        piece = slice(max(len(records) * index // count, stop - capacity), stop)
-        own = records[piece].copy()
+        stop = min(total * (index + 1) // count + 1, total)
+        piece = slice(max(total * index // count, stop - capacity), stop)
+        own = joined([ring["records"] for ring in rings], piece)
         own["live"][-1:] = False
         if "since" in (own.dtype.names or ()):  # an episode's goals must come from within this piece
             places = np.arange(len(own))
             finals = np.minimum.accumulate(np.where(own["live"], len(own), places)[::-1])[::-1]
             firsts = np.maximum.accumulate(np.where(np.roll(own["live"], 1), 0, places))
             own["since"], own["until"] = places - firsts, finals - places
-        result.append({"records": own, "written": len(own), "infos": {key: infos[key][piece] for key in infos}})
+        infos = {key: joined([ring["infos"][key] for ring in rings], piece) for key in keys}
+        result.append({"records": own, "written": len(own), "infos": infos})
     return result

@@ -12,14 +12,13 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tfrl.config.errors import UsageError
+from tfrl.large_arrays import PIECE_BYTES, Disposable
 from tfrl.storage.files import replacing
 from tfrl.storage.migrations import upgrade_sections
 
 FORMAT_VERSION = 2
 #: NumPy's own limit is too low for a record with hundreds of fields.
 MAX_HEADER_BYTES = 2**24
-#: Records larger than this are mapped from the file, and copied in pieces of this size.
-PIECE_BYTES = 2**22
 Sections = dict[str, Any]
 
 
@@ -81,19 +80,9 @@ def _read_array(file: BinaryIO, archive: zipfile.ZipFile, name: str) -> np.ndarr
         while stream.read(PIECE_BYTES):
             pass
     # A member's data follows 30 bytes, the last four of which give the lengths of two more fields.
-    memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    memory = Disposable(file.fileno(), 0, access=mmap.ACCESS_COPY)
     start = member.header_offset + 30 + sum(struct.unpack_from("<HH", memory, member.header_offset + 26))
     return np.ndarray(shape, dtype, memory, start + header_size)
-
-
-def copy_records(target: np.ndarray, source: np.ndarray) -> None:
-    """Copy into the start of `target`, giving back the memory of a mapped `source` on the way."""
-    count = max(1, PIECE_BYTES // source.itemsize)
-    for start in range(0, len(source), count):
-        piece = source[start : start + count]
-        target[start : start + len(piece)] = piece
-        if isinstance(source.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            source.base.madvise(mmap.MADV_DONTNEED)
 
 
 def newer_format(path: Path, version: int) -> UsageError:

@@ -2,8 +2,9 @@
 
 import contextlib
 import hashlib
+import math
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import keras
 import numpy as np
@@ -68,6 +69,11 @@ class State:
     def check_trains(self, optimizer: keras.Optimizer, variables: Sequence[Any], loss: str) -> None:
         if {id(raw(variable)) for variable in variables} - {id(raw(known)) for known in _trained_by(optimizer)}:
             raise UsageError(f"The optimizer of {loss} belongs to other variables. Make one for each set, in build().")
+
+    def check_schedules(self) -> None:
+        for name, optimizer in self.optimizers().items():
+            if np.isnan(np.asarray(optimizer.learning_rate)):
+                raise UsageError(f"{name} had a schedule of your own, which no checkpoint holds. Assign it again.")
 
     def check_owned(self, variables: Sequence[Any], loss: str) -> None:
         owned = {id(raw(variable)) for variable in self.variables().values()}
@@ -144,7 +150,7 @@ class State:
         for name, stored in (slots or {}).items():
             optimizer = optimizers[name]
             if stored.get("schedule") and isinstance(optimizer.learning_rate, keras.Variable):
-                _assign_schedule(optimizer, stored["schedule"], name, place)
+                optimizer.learning_rate = _stored_schedule(stored["schedule"])
             if stored["trains"] and not optimizer.built:
                 optimizer.build([variables[trained] for trained in stored["trains"]])
             if optimizer.built and not stored["trains"]:  # it was stored before its first step
@@ -181,17 +187,15 @@ def _assigned_schedule(optimizer: keras.Optimizer) -> dict[str, Any] | None:
     return {"class_name": "", "config": {}}
 
 
-def _assign_schedule(optimizer: keras.Optimizer, stored: dict[str, Any], name: str, place: object) -> None:
-    kind = getattr(keras.optimizers.schedules, stored["class_name"], None)
-    is_kerass = isinstance(kind, type) and issubclass(kind, keras.optimizers.schedules.LearningRateSchedule)
-    optimizer.learning_rate = kind(**stored["config"]) if kind and is_kerass else _MissingSchedule(name, place)
+def _stored_schedule(stored: dict[str, Any]) -> keras.optimizers.schedules.LearningRateSchedule:
+    kind: Any = getattr(keras.optimizers.schedules, stored["class_name"], None)
+    if isinstance(kind, type) and issubclass(kind, keras.optimizers.schedules.LearningRateSchedule):
+        return kind(**stored["config"])
+    return _MissingSchedule()
 
 
 class _MissingSchedule(keras.optimizers.schedules.LearningRateSchedule):
     """Stands in for a user's own schedule, which no checkpoint holds, until it is assigned again."""
 
-    def __init__(self, optimizer: str, place: object) -> None:
-        self._message = f"In {place}, {optimizer} had a schedule of your own. Assign it to its learning_rate again."
-
-    def __call__(self, step: object) -> NoReturn:
-        raise UsageError(self._message)
+    def __call__(self, step: object) -> float:
+        return math.nan
