@@ -25,7 +25,9 @@ def test_the_python_of_a_page_runs(page):
 
 def test_documented_commands_and_config_files_are_valid(tmp_path):
     shell = "\n".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", "")
-    commands = [shlex.split(line, comments=True) for line in re.findall(r"python -m tfrl\.train (--algo .*)", shell)]
+    commands = [
+        shlex.split(line, comments=True) for line in re.findall(r"python -m tfrl\.train (--algo [^&\n]*)", shell)
+    ]
     (text,) = blocks(ROOT / "docs/using.md", "toml")
     (tmp_path / "c.toml").write_text(text)
     assert len(commands) > 8 and tomllib.loads(text)
