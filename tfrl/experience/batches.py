@@ -19,13 +19,8 @@ class Random:
 
     def __init__(self, seed: Any, calls: Any = 0) -> None:
         self._seed, self._calls = seed, calls
-        #: In a trace the calls are counted in a variable, since a loop's body is traced once and runs many times.
+        self._graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
         self._counter: tf.Variable | None = None
-        if not tf.executing_eagerly():
-            with outside_the_trace():
-                self._counter = tf.Variable(0, trainable=False, dtype=tf.int64)
-            tf.compat.v1.add_to_collection("tfrl_counters", self._counter)  # the trace keeps it alive
-            self._counter.assign(calls)
 
     def normal(self, shape: Sequence[int]) -> tf.Tensor:
         return _draw(tf.random.stateless_normal, _static(shape))(self._next())
@@ -47,10 +42,21 @@ class Random:
         return self._seed ^ np.int64(self._calls << 40)
 
     def _next(self) -> tf.Tensor:
+        if self._counter is None and self._graph not in (None, tf.compat.v1.get_default_graph()):
+            self._count_in_variable()
         if self._counter is not None:
             return tf.stack([self._seed, self._counter.assign_add(1)])
         self._calls += 1
-        return tf.stack([self._seed, tf.constant(self._calls, tf.int64)])
+        return tf.stack([self._seed, tf.convert_to_tensor(self._calls, tf.int64)])
+
+    def _count_in_variable(self) -> None:
+        """A draw in an inner graph may be in a loop's body, which is traced once and runs many times."""
+        assert self._graph is not None
+        with outside_the_trace():
+            self._counter = tf.Variable(0, trainable=False, dtype=tf.int64)
+        self._graph.add_to_collection("tfrl_counters", self._counter)  # the trace keeps it alive
+        with self._graph.as_default():
+            self._counter.assign(self._calls)
 
 
 def _static(shape: Any) -> tuple[int, ...]:
