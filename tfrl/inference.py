@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl.config.errors import UsageError
 from tfrl.envs.masks import MaskReader
-from tfrl.envs.spaces import Layout, Part
+from tfrl.envs.spaces import Layout, Part, fits_float32
 from tfrl.envs.trials import TRIAL_KEYS, is_trial_space
 from tfrl.experience.agent import Agent, Tensors
 from tfrl.experience.behaviours import NoiseSource
@@ -165,7 +165,7 @@ def read_parts(parts: list[Part], value: Any, need_float64: Container[str] = ())
             )
         if not part.is_float and not part.holds(array):
             raise UsageError(f"{part.name} has a value that is not a whole number within {part.space}.")
-        if part.is_float and not (np.abs(array) <= np.finfo(np.float32).max).all():
+        if part.is_float and not fits_float32(array).all():
             raise UsageError(f"{part.name} holds NaN or infinity.")
         arrays[part.name] = array.reshape(-1, *part.shape)
         batches.add(batch)

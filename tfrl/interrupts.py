@@ -19,10 +19,15 @@ GRACE = 1.0
 HANG = 3.0
 #: Seconds that a process then gets to close its environments as it exits.
 CLOSING = 5
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 #: What undoes each change that is in force to this process's handling of signals.
 _undo: list[Callable[[], object]] = []
+
+
+def stop_signals() -> list[int]:
+    """The signals that stop a run. SIGHUP is not one where it is ignored, as under nohup."""
+    obeys_hangup = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, signal.SIGHUP] if obeys_hangup else [signal.SIGINT, signal.SIGTERM]
 
 
 def _restore_handlers() -> None:
@@ -60,7 +65,7 @@ class Interrupts:
         try:
             previous_socket = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
             _undo.append(lambda: signal.set_wakeup_fd(previous_socket))
-            for number in STOP_SIGNALS:
+            for number in stop_signals():
                 self._handle(number)
             watchdog.start()
             yield
@@ -100,10 +105,7 @@ class Interrupts:
             raise SystemExit(128 + number)
 
     def _handle(self, number: int) -> None:
-        previous = signal.getsignal(number)
-        if number == getattr(signal, "SIGHUP", None) and previous == signal.SIG_IGN:  # as under nohup
-            return
-        signal.signal(number, self._note)
+        previous = signal.signal(number, self._note)
         _undo.append(lambda: signal.signal(number, previous or signal.SIG_DFL))
 
     def _note(self, number: int, _: FrameType | None) -> None:
@@ -116,7 +118,7 @@ class Interrupts:
 
     def _watch(self, reader: socket.socket, finished: threading.Event, save: Callable[[], None]) -> None:
         number = 0
-        while number not in STOP_SIGNALS or signal.getsignal(number) != self._note:
+        while number not in stop_signals() or signal.getsignal(number) != self._note:
             if not (received := reader.recv(1)):
                 return
             number = received[0]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.distributed.machine import core_count
-from tfrl.interrupts import STOP_SIGNALS
+from tfrl.interrupts import stop_signals
 
 
 def train_seeds(arguments: list[str], seeds: list[int], run_dir: Path, workers: int) -> int:
@@ -40,8 +40,7 @@ def train_seeds(arguments: list[str], seeds: list[int], run_dir: Path, workers: 
         for child in children:
             child.send_signal(number)
 
-    for number in STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, pass_on)
+    for number in stop_signals():
+        signal.signal(number, pass_on)
     with concurrent.futures.ThreadPoolExecutor(max(1, core_count() // workers)) as pool:
         return max(pool.map(train, seeds))

@@ -54,7 +54,8 @@ class StoredConfig:
     def checked(self, config_class: type[Config], allow_others: bool = False) -> "StoredConfig":
         """This config with each setting in its proper type. A missing, misspelt or mistyped one is refused."""
         known = settings_of(config_class)
-        for name in () if allow_others else sorted(self.settings.keys() - known.keys()):
+        if not allow_others and (unknown := self.settings.keys() - known.keys()):
+            name = min(unknown)
             raise UsageError(f"{self.source}: there is no setting {name}.{suggestion(name, known)} Fix or remove it.")
         # A user's own class may have gained settings since.
         built_in = next(ancestor for ancestor in config_class.__mro__ if ancestor.__module__.startswith("tfrl."))

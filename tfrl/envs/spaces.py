@@ -206,6 +206,11 @@ def float32_bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
+def fits_float32(array: np.ndarray) -> np.ndarray:
+    """Which entries are finite, and would still be as float32."""
+    return np.abs(array) <= np.finfo(np.float32).max
+
+
 def float32_resolution(values: np.ndarray) -> np.ndarray:
     """The least spread about these values that float32 shows well: 64 of its steps."""
     return 64 * np.spacing(np.abs(values).astype(np.float32))

@@ -10,6 +10,7 @@ from tfrl.config.errors import NumericalError, UsageError
 from tfrl.envs.make import OLD_GYM
 from tfrl.envs.rewards import as_float
 from tfrl.envs.scores import Scorekeeper, numeric
+from tfrl.envs.spaces import fits_float32
 from tfrl.envs.trials import is_trial_space, step_limit
 from tfrl.experience.agent import Agent
 from tfrl.experience.batches import Rollout
@@ -206,7 +207,7 @@ class Collector:
             lost = [row for row in sorted(self.astray) if not (self._restores and self._replay(row))]
         for row in lost:
             log = self._logs[row]
-            history = log.length + int(checksums([array[row, None] for array in self._shown])[0])
+            history = log.length + _checksum(self._shown, row)
             self._logs[row] = EpisodeLog(derived_seed(self.seed, Stream.ENVIRONMENT, self.indices[row], history))
             self._buffer.reset(row, self.envs[row], self._logs[row].seed)
             self._memory[row] = 0
@@ -229,7 +230,7 @@ class Collector:
         logged = LoggedSteps.joined(log.pieces) if log.pieces else None
         steps = zip(each_action(self.agent.actions, logged.actions), *logged[1:], strict=True) if logged else ()
         for action, checksum, logged_reward in steps:
-            if checksum >= 0 and checksum != checksums([array[row, None] for array in self._buffer.arrays])[0]:
+            if checksum >= 0 and checksum != _checksum(self._buffer.arrays, row):
                 return False
             try:
                 observation, reward, terminated, truncated, info = env.step(action)
@@ -253,7 +254,7 @@ class Collector:
         faults = [
             (int(time) - 1, int(row), name)
             for name, array in zip(names, seen, strict=False)
-            for row, time, *_ in np.argwhere(~_fits_float32(array))
+            for row, time, *_ in np.argwhere(~fits_float32(array))
         ]
         faults += [
             (time, row, name)
@@ -262,7 +263,7 @@ class Collector:
             if not _is_finite(array)
         ]
         for row, rewards in enumerate(draft.rewards):
-            faults += [(int(time), row, "reward") for time in np.flatnonzero(~_fits_float32(np.array(rewards)))]
+            faults += [(int(time), row, "reward") for time in np.flatnonzero(~fits_float32(np.array(rewards)))]
         if faults:
             time, row, name = min(faults, key=lambda fault: fault[:2])
             raise NumericalError(
@@ -277,12 +278,13 @@ class Collector:
         return f"step {step} of an episode (step {time + 1} of this rollout)"
 
 
-def _fits_float32(array: np.ndarray) -> np.ndarray:
-    return np.abs(array) <= np.finfo(np.float32).max
+def _checksum(arrays: list[np.ndarray], row: int) -> int:
+    """That of one environment's observation."""
+    return int(checksums([array[row, None] for array in arrays])[0])
 
 
 def _is_finite(array: np.ndarray) -> bool:
-    return array.dtype.kind != "f" or bool(_fits_float32(array).all())
+    return array.dtype.kind != "f" or bool(fits_float32(array).all())
 
 
 def _bits(env: Any) -> np.random.BitGenerator:

@@ -36,10 +36,8 @@ class ObservationBuffer:
 
     def write(self, row: int, observation: Any, env: Any, info: dict[str, Any], final: bool = False) -> None:
         for part, write in zip(self.parts, self._writers, strict=True):
-            value = observation
             try:
-                for key in part.path:
-                    value = value[key]
+                value = part.pick(observation)
             except (KeyError, IndexError, TypeError):
                 raise BadObservation(f"nothing for {part.name}, whose space has the shape {part.shape}") from None
             write(row, value)

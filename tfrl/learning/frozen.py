@@ -57,7 +57,8 @@ class KerasOptions:
         layers = {id(layer): layer for model in models for layer in layers_of(model)}.values()
         self._optimizers = list(optimizers)
         options = [(owner, name) for owner in (*layers, *self._optimizers) for name in _option_names(owner)]
-        options += [(owner, "trainable") for layer in layers for owner in (layer, *layer.weights)]
+        weights = {id(weight): weight for layer in layers for weight in layer.weights}.values()
+        options += [(owner, "trainable") for owner in (*layers, *weights)]
         self._options = [(owner, name, getattr(owner, name)) for owner, name in options]
         self._rates = self._current_rates()
 

@@ -102,9 +102,8 @@ def across_seeds(curves: list[tuple[np.ndarray, np.ndarray]], smooth: int) -> tu
         grid = grid[np.linspace(0, len(grid) - 1, MAX_POINTS).astype(int)]
     values = []
     for xs, ys in curves:
-        means = np.convolve(ys, np.ones(min(smooth, len(ys))))[: len(ys)] / np.minimum(
-            np.arange(1, len(ys) + 1), min(smooth, len(ys))
-        )
+        window = min(smooth, len(ys))
+        means = np.convolve(ys, np.ones(window))[: len(ys)] / np.minimum(np.arange(1, len(ys) + 1), window)
         values.append(np.interp(grid, xs, means, left=np.nan, right=np.nan))
     return grid, np.array(values)
 

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import keras
@@ -113,15 +113,16 @@ class State:
         return [name for name, variable in self.variables().items() if not variable.trainable]
 
     def plain(self) -> dict[str, Any]:
-        self.name_unsaved()
-        return plain_state(self._attributes)
+        state = plain_state(self._attributes)
+        self.name_unsaved(saved=state)
+        return state
 
     def load_plain(self, owner: object, state: dict[str, Any]) -> None:
         load_plain_state(owner, {name: data for name, data in state.items() if name not in self._ignored})
 
-    def name_unsaved(self) -> None:
-        """Tell the user, once, of each attribute that a checkpoint cannot hold."""
-        left_out = unsaved(self._attributes, TRACKED)
+    def name_unsaved(self, saved: Container[str] = ()) -> None:
+        """Tell the user, once, of each attribute that a checkpoint cannot hold. Those in `saved` need no look."""
+        left_out = unsaved({name: value for name, value in self._attributes.items() if name not in saved}, TRACKED)
         name_unsaved("self", {path: kind for path, kind in left_out.items() if path not in self._reported})
         self._reported |= left_out.keys()
 
