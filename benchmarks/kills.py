@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import results
-from tfrl.storage.checkpoint import read_checkpoint
-from tfrl.storage.run_folder import RunFolder
+from tfrl.run.checkpoint_file import read_checkpoint
+from tfrl.run.folder import RunFolder
 
 KILLS, ROUND = 50, 130
 COMMAND = (

@@ -6,7 +6,7 @@ Names are imported on first use, so that `import tfrl` and `--help` do not wait 
 import importlib
 from typing import Any
 
-from tfrl.envs.registration import register_tasks
+from tfrl.tasks import register_tasks
 
 __version__ = "0.3.0"
 
@@ -24,19 +24,19 @@ _NEED_TENSORFLOW = {
     "SAC": "algorithms.sac",
     "DQN": "algorithms.dqn",
     "compiled": "learning.compiler",
-    "Rollout": "experience.batches",
-    "Transitions": "experience.batches",
+    "Rollout": "data.batches",
+    "Transitions": "data.batches",
     "BoxHead": "models.unit_heads",
     "GreedyHead": "models.unit_heads",
     "SquashedGaussianHead": "models.unit_heads",
-    "ReplayBuffer": "experience.replay",
+    "ReplayBuffer": "data.replay",
 }
 _HOMES = _NEED_TENSORFLOW | {
     "load": "loading",
     "setting": "config.fields",
-    "UsageError": "config.errors",
-    "NumericalError": "config.errors",
-    "ActionNoise": "experience.noise",
+    "UsageError": "common.errors",
+    "NumericalError": "common.errors",
+    "ActionNoise": "acting.noise",
     "Trials": "envs.trials",
     "Callback": "reporting.callbacks",
     "LiveCurve": "reporting.plots",
@@ -51,7 +51,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tfrl' has no attribute {name!r}")
     if name in _NEED_TENSORFLOW:
-        importlib.import_module("tfrl.backend").start()
+        importlib.import_module("tfrl.distributed.startup").start()
     return getattr(importlib.import_module(f"tfrl.{_HOMES[name]}"), name)
 
 

@@ -7,7 +7,7 @@ import sys
 
 from tfrl.cli.flags import normalized
 from tfrl.cli.running import Parser, open_for_inference, run_command
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
 from tfrl.config.fields import Setting
 from tfrl.config.limits import MAX_REPEATS
 

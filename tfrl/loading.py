@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tfrl
+from tfrl.common.errors import UsageError
 from tfrl.config.code import check_agreement, find, is_unimportable, recorded
-from tfrl.config.errors import UsageError
 from tfrl.config.resolve import ALGORITHMS, Stored, read_settings
 from tfrl.config.stored import StoredConfig
 from tfrl.config.trust import check_trusted
 from tfrl.distributed.communicator import Communicator, world
-from tfrl.storage.run_folder import RunFolder
+from tfrl.run.folder import RunFolder
 
 if TYPE_CHECKING:
     from tfrl.trainer import Trainer

@@ -23,9 +23,10 @@ from tfrl.cli.config_file import read_config_file
 from tfrl.cli.flags import add_settings, given_settings, normalized
 from tfrl.cli.running import Parser, run_command, start_tensorflow
 from tfrl.cli.seeds import train_seeds
+from tfrl.common.errors import UsageError, suggestion
+from tfrl.common.streams import GlobalGenerators
 from tfrl.config.base import Config
 from tfrl.config.code import is_unimportable
-from tfrl.config.errors import UsageError, suggestion
 from tfrl.config.fields import Setting, canonical, settings_of
 from tfrl.config.limits import MAX_ENVS
 from tfrl.config.presets import PRESETS
@@ -35,8 +36,7 @@ from tfrl.distributed.communicator import world
 from tfrl.distributed.launch import is_slurm_task, launched_rank, launched_size, relaunch, run_alone
 from tfrl.envs.make import look_up
 from tfrl.loading import check_may_open, trainer_class
-from tfrl.storage.run_folder import RunFolder
-from tfrl.streams import GlobalGenerators
+from tfrl.run.folder import RunFolder
 
 _SEEDS = Setting("seed", tuple[int, ...], False, (), low=0)
 _WORKERS = Setting("workers", int, True, None, low=1, high=MAX_ENVS)

@@ -11,48 +11,49 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import ops
-from tfrl.backend import has_gpu
+from tfrl.acting.agent import Agent
+from tfrl.acting.behaviours import NoiseSource, policy_noise
+from tfrl.acting.evaluation import Evaluation
+from tfrl.acting.inference import Inference, Signature
+from tfrl.common.errors import UsageError
+from tfrl.common.messages import notice
+from tfrl.common.streams import Stream, derived_seed, generator
 from tfrl.config import base
 from tfrl.config.base import Metrics
-from tfrl.config.errors import UsageError
 from tfrl.config.fields import Setting, settings_of
 from tfrl.config.limits import MAX_REPEATS, MAX_VERSION
 from tfrl.config.resolve import Stored
+from tfrl.data.batches import Rollout
 from tfrl.distributed.communicator import Communicator, world
 from tfrl.distributed.mpi_adam import broadcast_variables
+from tfrl.distributed.startup import has_gpu
+from tfrl.envs.factory import Pool
 from tfrl.envs.limits import time_limit
 from tfrl.envs.make import narrowed
-from tfrl.envs.pool import Pool
-from tfrl.envs.skills import is_one_of
 from tfrl.envs.spaces import Layout
 from tfrl.envs.trials import observation_layout
-from tfrl.experience.agent import Agent
-from tfrl.experience.batches import Rollout
-from tfrl.experience.behaviours import NoiseSource, policy_noise
-from tfrl.experience.evaluation import Evaluation
-from tfrl.experience.sampler import Sampler
-from tfrl.inference import Inference, Signature
 from tfrl.learning.compiler import Compiler
-from tfrl.learning.descent import Descent, LossFunction
+from tfrl.learning.features import FeatureCache
 from tfrl.learning.frozen import KerasOptions, note_read
+from tfrl.learning.inventory import State
+from tfrl.learning.learner import Descent, LossFunction
 from tfrl.learning.optimizers import check_optimizer_settings, check_supported, make_optimizer
-from tfrl.loop import Loop, Marks, spent_notice
-from tfrl.messages import notice
 from tfrl.models.factory import NetworkFactory, seeded_layers
-from tfrl.models.features import FeatureCache
 from tfrl.models.heads import StochasticHead
 from tfrl.models.networks import Network, Policy
-from tfrl.models.own import MovingStatistics, has_convolutions
+from tfrl.models.user_models import MovingStatistics, has_convolutions
 from tfrl.reporting import summary
 from tfrl.reporting.callbacks import Callback
 from tfrl.reporting.history import History
 from tfrl.reporting.logbook import Logbook
-from tfrl.settling import settle_config
-from tfrl.storage import exports, snapshots
-from tfrl.storage.checkpoint import read_checkpoint
-from tfrl.storage.run_folder import RunFolder
-from tfrl.storage.state import State
-from tfrl.streams import Stream, derived_seed, generator
+from tfrl.run import checkpoints as snapshots
+from tfrl.run.checkpoint_file import read_checkpoint
+from tfrl.run.exports import formats as exports
+from tfrl.run.folder import RunFolder
+from tfrl.run.loop import Loop, Marks, spent_notice
+from tfrl.run.sampler import Sampler
+from tfrl.run.starting import settle_config
+from tfrl.tasks.skills import is_one_of
 
 #: The trainer's own attributes that are set after `build`, and that checkpoints need not hold.
 _LATER_PARTS = {

@@ -10,7 +10,7 @@ import tfrl
 from tests.support import reference
 from tests.support.envs import NESTED_OBSERVATIONS, SKILLS, Constant, Counter, Line, Noise, draw
 from tests.support.trainers import everything, flat, iterate, small
-from tfrl.experience.batches import map_steps
+from tfrl.data.batches import map_steps
 
 PLAIN = {
     "activation": "tanh",

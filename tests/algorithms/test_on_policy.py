@@ -9,7 +9,7 @@ from tests.support import reference
 from tests.support.envs import Constant, Counter, Noise
 from tests.support.trainers import flat, iterate, small
 from tfrl.algorithms.baselines import LinearBaseline
-from tfrl.experience.batches import map_steps, padded
+from tfrl.data.batches import map_steps, padded
 
 RAW = {"normalize_observations": False, "popart": False}
 

@@ -90,7 +90,7 @@ def test_a_command_refuses_such_a_run_before_any_import(edited, command, algo):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"env": "tfrl.backend:os.system"},
+        {"env": "tfrl.distributed.startup:os.system"},
         {"env": "tfrl.distributed.launch:relaunch"},
         {"env": "minigrid:os.system"},
         {"env": "GymV26Environment-v0"},

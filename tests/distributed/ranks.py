@@ -146,7 +146,7 @@ def within_xla():
     tfrl.Trainer  # noqa: B018
     import tensorflow as tf
 
-    from tfrl.distributed import xla_callback
+    from tfrl.internals import xla_callback
 
     @tf.function(jit_compile=True)
     def collectives(value, slow):

@@ -11,8 +11,8 @@ from gymnasium import spaces
 import tfrl
 from tests.support.envs import Noise
 from tests.support.trainers import iterate, small
-from tfrl import backend
 from tfrl.distributed import Communicator, launch, machine
+from tfrl.distributed import startup as backend
 
 VERSION_2 = ("0::/job/step", {"job/memory.max": "2000000000", "job/step/memory.max": "max", "job/cpu.max": "100 100"})
 VERSION_1 = (

@@ -6,7 +6,7 @@ import pytest
 
 import tfrl
 from tests.support.trainers import command_line, everything, python, small, untimed
-from tfrl.backend import is_tested_release
+from tfrl.distributed.startup import is_tested_release
 
 needs_callback = pytest.mark.skipif(not is_tested_release(), reason="XLA can call MPI only in TensorFlow 2.22")
 

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from tests.support.trainers import python
-from tfrl.backend import is_tested_release
+from tfrl.distributed.startup import is_tested_release
 from tfrl.learning.schedule import schedule
 
 # XLA reads its flags once for each process. It dumps the options of each program that it compiles.

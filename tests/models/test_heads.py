@@ -6,8 +6,8 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tests.support.envs import NESTED_ACTIONS, SKILLS
+from tfrl.data.batches import Random
 from tfrl.envs.spaces import Layout
-from tfrl.experience.batches import Random
 from tfrl.models.heads import StochasticHead
 from tfrl.models.unit_heads import BoxHead, SkillHead, SquashedGaussianHead
 

@@ -6,13 +6,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfrl.common.errors import UsageError
+from tfrl.common.variables import read
 from tfrl.config.base import Metrics
-from tfrl.config.errors import UsageError
 from tfrl.learning.compiler import explained
 from tfrl.learning.optimizers import make_optimizer
 from tfrl.models.popart import PopArt
 from tfrl.trainer import Trainer
-from tfrl.variables import read
 
 
 class ActorCritic(Trainer):

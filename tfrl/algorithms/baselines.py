@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.common.errors import UsageError
 from tfrl.config.code import find
-from tfrl.config.errors import UsageError
 
 
 class ZeroBaseline:

@@ -4,7 +4,7 @@ from tfrl import ops
 from tfrl.algorithms.off_policy import OffPolicyTrainer
 from tfrl.config.base import Metrics
 from tfrl.config.off_policy import DDPGConfig
-from tfrl.experience.batches import Transitions
+from tfrl.data.batches import Transitions
 
 #: The tanh of this is 0.995, and its slope there 0.01.
 SATURATED = 3.0

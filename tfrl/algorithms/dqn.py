@@ -3,7 +3,7 @@ import tensorflow as tf
 from tfrl import ops
 from tfrl.algorithms.off_policy import OffPolicyTrainer
 from tfrl.config.off_policy import DQNConfig
-from tfrl.experience.batches import Transitions
+from tfrl.data.batches import Transitions
 from tfrl.models.unit_heads import GreedyHead
 
 

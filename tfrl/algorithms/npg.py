@@ -3,11 +3,11 @@ import tensorflow as tf
 
 from tfrl import ops
 from tfrl.algorithms.on_policy import OnPolicyTrainer
+from tfrl.common.errors import UsageError
 from tfrl.config.base import Metrics, scheduled
-from tfrl.config.errors import UsageError
 from tfrl.config.on_policy import NPGConfig
-from tfrl.experience.batches import Rollout
-from tfrl.experience.minibatches import Plan
+from tfrl.data.batches import Rollout
+from tfrl.data.minibatches import Plan
 
 
 class NPG(OnPolicyTrainer):

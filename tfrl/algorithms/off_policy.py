@@ -8,26 +8,26 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import ops
+from tfrl.acting.agent import Tensors
+from tfrl.acting.behaviours import Exploration, NoiseSource
+from tfrl.acting.inference import Signature, action_specs
+from tfrl.acting.parameter_noise import ADAPT_EVERY, ParameterNoise
 from tfrl.algorithms.actor_critic import ActorCritic
+from tfrl.common.errors import UsageError
+from tfrl.common.messages import notice
+from tfrl.common.streams import Stream, generator
+from tfrl.common.variables import read
 from tfrl.config.base import Metrics
-from tfrl.config.errors import UsageError
 from tfrl.config.off_policy import OffPolicyConfig
+from tfrl.data.batches import Random, Rollout, Transitions, map_steps
+from tfrl.data.replay_sampler import Replaying
 from tfrl.distributed.communicator import Communicator
 from tfrl.distributed.mpi_adam import broadcast_variables
-from tfrl.experience.agent import Tensors
-from tfrl.experience.batches import Random, Rollout, Transitions, map_steps
-from tfrl.experience.behaviours import Exploration, NoiseSource
-from tfrl.experience.parameter_noise import ADAPT_EVERY, ParameterNoise
-from tfrl.experience.replaying import Replaying
-from tfrl.inference import Signature, action_specs
 from tfrl.learning.compiler import compiled, explained
 from tfrl.learning.passes import repeat
-from tfrl.messages import notice
 from tfrl.models.factory import NetworkFactory
 from tfrl.models.targets import Targets
 from tfrl.models.unit_heads import deterministic_head
-from tfrl.streams import Stream, generator
-from tfrl.variables import read
 
 _ALONE = Communicator()
 #: A matrix product of fewer multiplications is done sooner than another core could take it over.

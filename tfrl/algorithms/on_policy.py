@@ -8,24 +8,24 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import ops
+from tfrl.acting.agent import Tensors
+from tfrl.acting.inference import Signature
 from tfrl.algorithms.actor_critic import ActorCritic
 from tfrl.algorithms.baselines import make_baseline
+from tfrl.common.errors import UsageError
+from tfrl.common.plain_data import load_plain_state, name_unsaved, plain_state, unsaved
 from tfrl.config.base import Metrics, scheduled
-from tfrl.config.errors import UsageError
 from tfrl.config.on_policy import OnPolicyConfig
+from tfrl.data.batches import Rollout, without_junk
+from tfrl.data.minibatches import Plan, minibatch, plan_minibatches, whole_batch
 from tfrl.envs.limits import time_limit
 from tfrl.envs.trials import is_trial_space
-from tfrl.experience.agent import Tensors
-from tfrl.experience.batches import Rollout, without_junk
-from tfrl.experience.minibatches import Plan, minibatch, plan_minibatches, whole_batch
-from tfrl.inference import Signature
 from tfrl.learning.compiler import compiled
-from tfrl.learning.descent import evaluate_loss
+from tfrl.learning.learner import evaluate_loss
 from tfrl.learning.passes import run_passes
 from tfrl.models.factory import NetworkFactory
 from tfrl.models.networks import Network
-from tfrl.storage.plain import load_plain_state, name_unsaved, plain_state, unsaved
-from tfrl.storage.rollouts import save_rollout
+from tfrl.run.rollout_files import save_rollout
 
 
 class OnPolicyTrainer(ActorCritic):

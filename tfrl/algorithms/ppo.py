@@ -3,8 +3,8 @@ import tensorflow as tf
 from tfrl.algorithms.on_policy import OnPolicyTrainer
 from tfrl.config.base import Metrics
 from tfrl.config.on_policy import PPOConfig
-from tfrl.experience.batches import Rollout
-from tfrl.experience.minibatches import Plan
+from tfrl.data.batches import Rollout
+from tfrl.data.minibatches import Plan
 
 
 class PPO(OnPolicyTrainer):

@@ -7,8 +7,8 @@ from tfrl import ops
 from tfrl.algorithms.off_policy import OffPolicyTrainer
 from tfrl.config.base import Metrics
 from tfrl.config.off_policy import SACConfig
-from tfrl.experience.batches import Transitions
-from tfrl.learning.descent import evaluate_loss
+from tfrl.data.batches import Transitions
+from tfrl.learning.learner import evaluate_loss
 from tfrl.models.unit_heads import SquashedGaussianHead
 
 

@@ -2,7 +2,7 @@ import tensorflow as tf
 
 from tfrl.algorithms.cdq import CDQ
 from tfrl.config.off_policy import TD3Config
-from tfrl.experience.batches import Transitions
+from tfrl.data.batches import Transitions
 
 
 class TD3(CDQ):

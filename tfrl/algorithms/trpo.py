@@ -3,8 +3,8 @@ import tensorflow as tf
 from tfrl import ops
 from tfrl.algorithms.npg import NPG
 from tfrl.config.on_policy import TRPOConfig
-from tfrl.experience.batches import Rollout
-from tfrl.learning.descent import regularization
+from tfrl.data.batches import Rollout
+from tfrl.learning.learner import regularization
 
 
 class TRPO(NPG):

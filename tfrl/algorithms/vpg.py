@@ -3,7 +3,7 @@ import tensorflow as tf
 from tfrl.algorithms.on_policy import OnPolicyTrainer
 from tfrl.config.base import Metrics
 from tfrl.config.on_policy import VPGConfig
-from tfrl.experience.batches import Rollout
+from tfrl.data.batches import Rollout
 
 
 class VPG(OnPolicyTrainer):

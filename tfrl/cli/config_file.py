@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
 from tfrl.config.fields import canonical, check_nesting, too_deep
 
 

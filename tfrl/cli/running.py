@@ -9,14 +9,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from tfrl import backend
-from tfrl.config.errors import NumericalError, UsageError, WriteError, suggestion
+from tfrl.common.errors import NumericalError, UsageError, WriteError, suggestion
+from tfrl.common.messages import native_stderr_muted
+from tfrl.common.streams import GlobalGenerators
+from tfrl.distributed import startup as backend
 from tfrl.distributed.communicator import world
 from tfrl.distributed.launch import launched_rank, run_alone
 from tfrl.loading import check_may_open, load
-from tfrl.messages import native_stderr_muted
-from tfrl.storage.run_folder import RunFolder
-from tfrl.streams import GlobalGenerators
+from tfrl.run.folder import RunFolder
 
 
 class Parser(argparse.ArgumentParser):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.distributed.machine import core_count
-from tfrl.interrupts import stop_signals
+from tfrl.run.interrupts import stop_signals
 
 
 def train_seeds(arguments: list[str], seeds: list[int], run_dir: Path, workers: int) -> int:

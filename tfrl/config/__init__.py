@@ -1,1 +1,1 @@
-"""Settings and presets. Nothing here imports TensorFlow or the rest of tfrl."""
+"""Settings, presets and stored configs. Nothing here imports TensorFlow."""

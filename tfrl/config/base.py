@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
 from tfrl.config.fields import Needs, setting, settings_of
 from tfrl.config.limits import MAX_ENVS, MAX_REPEATS, MAX_WIDTH
 

@@ -7,8 +7,8 @@ import math
 import sys
 from typing import Any
 
+from tfrl.common.errors import UsageError, suggestion
 from tfrl.config.base import REPORTING, Config
-from tfrl.config.errors import UsageError, suggestion
 from tfrl.config.resolve import values_of
 
 UNIMPORTABLE = "unimportable"

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, NamedTuple
 
-from tfrl.config.errors import UsageError, suggestion
+from tfrl.common.errors import UsageError, suggestion
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 #: The deepest nesting of lists and tables in a setting.

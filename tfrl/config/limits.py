@@ -1,6 +1,6 @@
 """Upper limits of settings, far above real use, so that a typing mistake is refused before it fills the memory."""
 
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
 
 #: Copies of an environment, and so also workers.
 MAX_ENVS = 100_000

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from tfrl.common.errors import UsageError
 from tfrl.config.base import BUILT_IN_NETWORK, Activation, CriticConfig, scheduled
-from tfrl.config.errors import UsageError
 from tfrl.config.fields import Needs, setting
 from tfrl.config.limits import MAX_BATCH_STEPS, MAX_REPEATS, check_batch_steps
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tfrl.common.errors import UsageError
 from tfrl.config.base import CriticConfig
-from tfrl.config.errors import UsageError
 from tfrl.config.fields import Needs, setting
 from tfrl.config.limits import MAX_BATCH_STEPS, MAX_REPEATS, MAX_WIDTH, check_batch_steps
 

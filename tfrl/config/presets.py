@@ -5,7 +5,7 @@
 
 from typing import Any
 
-from tfrl.config.errors import UsageError, suggestion
+from tfrl.common.errors import UsageError, suggestion
 from tfrl.config.off_policy import DDPGConfig, DQNConfig, OffPolicyConfig, SACConfig, TD3Config
 from tfrl.config.on_policy import NPGConfig, OnPolicyConfig, PPOConfig, TRPOConfig
 

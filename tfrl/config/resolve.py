@@ -5,9 +5,9 @@ import inspect
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+from tfrl.common.errors import UsageError, suggestion
 from tfrl.config import off_policy, on_policy
 from tfrl.config.base import Config
-from tfrl.config.errors import UsageError, suggestion
 from tfrl.config.fields import settings_of
 from tfrl.config.presets import preset_values
 

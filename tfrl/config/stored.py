@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from tfrl.common.errors import UsageError, suggestion
 from tfrl.config.base import Config
 from tfrl.config.code import is_unimportable, recorded, untagged
-from tfrl.config.errors import UsageError, suggestion
 from tfrl.config.fields import check_nesting, settings_of
 from tfrl.config.limits import MAX_BATCH_STEPS
 from tfrl.config.resolve import ALGORITHMS

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
 from tfrl.config.packages import PACKAGES
 
 #: tfrl's own parts, by the setting that takes them. A module's other names are no safer than a stranger's.

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from tfrl.config.errors import Abandoned, NumericalError, RankFailed, UsageError, WriteError
+from tfrl.common.errors import Abandoned, NumericalError, RankFailed, UsageError, WriteError
 from tfrl.distributed.launch import launched_size
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 from typing import NoReturn
 
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
 
 NO_MPI = "Install one with `pip install mpich`, or load your cluster's MPI module."
 #: The variables in which each launcher gives the number of ranks and this one's index.

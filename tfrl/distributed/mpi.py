@@ -13,11 +13,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tfrl.config.errors import RankFailed, UsageError
+from tfrl.common.errors import RankFailed, UsageError
+from tfrl.common.large_arrays import Disposable
 from tfrl.distributed.communicator import Communicator
 from tfrl.distributed.launch import NO_MPI, launched_size
 from tfrl.distributed.machine import take_share_of_cores, usable_cores
-from tfrl.large_arrays import Disposable
 
 #: How long other ranks leave for rank 0 to report a mistake that they probably share.
 REPORT_DELAY = 5.0
@@ -61,7 +61,7 @@ class MpiCommunicator(Communicator):
 
     @property
     def works_in_xla(self) -> bool:
-        from tfrl.distributed import xla_callback
+        from tfrl.internals import xla_callback
 
         return xla_callback.is_available()
 
@@ -123,8 +123,8 @@ class MpiCommunicator(Communicator):
             return reduce(values)
         import tensorflow as tf
 
-        from tfrl.distributed import xla_callback
-        from tfrl.variables import outside_the_trace
+        from tfrl.common.variables import outside_the_trace
+        from tfrl.internals import xla_callback
 
         tensor = tf.convert_to_tensor(values)
         if tf.executing_eagerly():

@@ -7,8 +7,8 @@ import keras
 import tensorflow as tf
 
 from tfrl import ops
+from tfrl.common.variables import read, write
 from tfrl.distributed.communicator import Communicator, world
-from tfrl.variables import read, write
 
 
 @keras.saving.register_keras_serializable("tfrl")

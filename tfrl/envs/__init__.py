@@ -1,1 +1,1 @@
-"""Spaces, making environments, trials and the built-in tasks."""
+"""Environments: their spaces, making them, and stepping them in batches."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import gymnasium
 import numpy as np
 
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
 from tfrl.envs.limits import time_limit
 
 #: Wrappers that change nothing that a policy sees, or that are described by the time limit.

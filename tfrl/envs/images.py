@@ -3,7 +3,7 @@
 A layout has a letter for each axis: `h` for height, `w` for width, and `c` for channels or stacked frames.
 """
 
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
 
 #: The layout of an array that is no image.
 VECTOR = "vector"

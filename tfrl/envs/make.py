@@ -11,13 +11,13 @@ import numpy as np
 from gymnasium import Env, spaces
 from gymnasium.envs.registration import load_env_creator
 
+from tfrl.common.errors import UsageError, suggestion
 from tfrl.config.base import Config
 from tfrl.config.code import find, import_module
-from tfrl.config.errors import UsageError, suggestion
 from tfrl.config.packages import PACKAGES
 from tfrl.envs.limits import time_limit
-from tfrl.envs.skills import OneOfAsTuple
 from tfrl.envs.trials import Trials
+from tfrl.tasks.skills import OneOfAsTuple
 
 OLD_GYM = (
     "This environment follows the old gym API. Port it to gymnasium.Env, where reset returns "

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
 from tfrl.envs.spaces import Layout
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
 from tfrl.envs.images import VECTOR, checked_layout, guess_layout
 
 Path = tuple[Any, ...]

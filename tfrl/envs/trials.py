@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
 from tfrl.envs.limits import LIMITS_PER_EPISODE, UNLIMITED_EPISODE_STEPS, emulator_limit, time_limit
 from tfrl.envs.rewards import as_float
 from tfrl.envs.scores import Scorekeeper

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import gymnasium
 
-from tfrl.config.errors import UsageError
-from tfrl.messages import notice
+from tfrl.common.errors import UsageError
+from tfrl.common.messages import notice
 
 #: Wrappers whose running statistics no checkpoint or export would hold.
 NORMALIZERS = ("NormalizeObservation", "NormalizeReward")

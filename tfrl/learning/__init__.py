@@ -1,1 +1,1 @@
-"""What every update is made of: compilation, gradient steps and metrics."""
+"""What every update is made of: compiling, gradient steps and optimizers."""

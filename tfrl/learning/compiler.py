@@ -14,10 +14,10 @@ import numpy as np
 import tensorflow as tf
 
 import tfrl
-from tfrl.backend import collection_paused, is_tested_release
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
+from tfrl.data.batches import Random
 from tfrl.distributed.communicator import Communicator
-from tfrl.experience.batches import Random
+from tfrl.distributed.startup import collection_paused, is_tested_release
 from tfrl.learning.frozen import FrozenAttributes
 from tfrl.learning.schedule import schedule
 

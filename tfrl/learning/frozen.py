@@ -10,8 +10,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.config.errors import UsageError
-from tfrl.models.own import layers_of
+from tfrl.common.errors import UsageError
+from tfrl.models.user_models import layers_of
 
 _NUMBERS = (bool, int, float, np.number, np.ndarray)
 #: The object whose method is being traced, and the numeric attributes that have been read from it.

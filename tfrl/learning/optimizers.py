@@ -7,9 +7,9 @@ from typing import Any
 
 import keras
 
+from tfrl.common.errors import UsageError
+from tfrl.common.variables import read, write
 from tfrl.config.code import find, uncopyable
-from tfrl.config.errors import UsageError
-from tfrl.variables import read, write
 
 
 def make_optimizer(setting: Any, learning_rate: float | None) -> keras.Optimizer:

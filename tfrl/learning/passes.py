@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.experience.minibatches import Plan
+from tfrl.data.minibatches import Plan
 
 
 def run_passes(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from tfrl.backend import is_tested_release
+from tfrl.distributed.startup import is_tested_release
 
 
 @contextlib.contextmanager

@@ -8,11 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl.common.errors import UsageError
 from tfrl.config.base import Config
-from tfrl.config.errors import UsageError
 from tfrl.config.limits import MAX_WIDTH
 from tfrl.envs.spaces import Layout, Part
-from tfrl.models.dense import Dense
+from tfrl.internals.dense import Dense
 
 #: Filters, kernel size and stride of each convolution.
 CONVOLUTIONS = {"nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)], "small": [(16, 5, 2), (16, 5, 2)]}

@@ -9,7 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
+from tfrl.common.streams import GLOBAL_GENERATORS_LOCK, separate_global_generators
 from tfrl.config.off_policy import OffPolicyConfig
 from tfrl.envs.spaces import Layout
 from tfrl.envs.trials import is_trial_space
@@ -18,12 +19,11 @@ from tfrl.models.heads import Head
 from tfrl.models.keyed import Keyed, WithKey
 from tfrl.models.memory import Gated, Memory, Recurrent
 from tfrl.models.networks import DiscreteQFunction, Duelling, Network, Policy, QFunction, Torso
-from tfrl.models.own import Own, copy_weights, make_independent
 from tfrl.models.popart import Affine
 from tfrl.models.preprocessor import Preprocessor
 from tfrl.models.snail import Snail
 from tfrl.models.unit_heads import GreedyHead, UnitHead
-from tfrl.streams import GLOBAL_GENERATORS_LOCK, separate_global_generators
+from tfrl.models.user_models import Own, copy_weights, make_independent
 
 
 @contextlib.contextmanager

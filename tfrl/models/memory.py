@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import ops
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
 
 
 class Memory(keras.layers.Layer):

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfrl.config.errors import UsageError
+from tfrl.common.errors import UsageError
 from tfrl.models.encoders import flatten, through
 from tfrl.models.heads import Head
 from tfrl.models.memory import Memory

@@ -6,10 +6,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl.common.variables import read
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.spaces import Layout, Part
 from tfrl.models.statistics import ImageScaler, Normalizer
-from tfrl.variables import read
 
 
 class Preprocessor(keras.layers.Layer):

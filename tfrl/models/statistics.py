@@ -4,9 +4,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl.common.variables import read, write
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.spaces import Part, float32_resolution
-from tfrl.variables import read, write
 
 #: A smaller standard deviation, by itself or as a share of the mean, is taken for rounding error.
 LEAST_SPREAD = 1e-12

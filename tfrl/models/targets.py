@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import keras
 
-from tfrl.models.own import refresh
+from tfrl.models.user_models import refresh
 
 
 class Targets:

@@ -9,13 +9,13 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from gymnasium import spaces
 
+from tfrl.common.errors import UsageError
 from tfrl.config.base import scheduled
-from tfrl.config.errors import UsageError
 from tfrl.config.fields import settings_of
 from tfrl.config.off_policy import DDPGConfig
-from tfrl.envs.skills import is_skill_space
 from tfrl.envs.spaces import Layout, centre_and_radius, is_bounded
 from tfrl.models.heads import ILLEGAL, Head, in_range, within_box
+from tfrl.tasks.skills import is_skill_space
 
 #: Maps stored actions to values [batch].
 Critic = Callable[[tf.Tensor], tf.Tensor]

@@ -1,1 +1,1 @@
-"""Progress, CSV, TensorBoard, plots, video and callbacks."""
+"""Metrics, logs, progress, plots and video."""

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.common.errors import UsageError
 from tfrl.config.base import REPORTING
-from tfrl.config.errors import UsageError
 from tfrl.config.stored import NOT_SETTINGS
-from tfrl.storage.run_folder import RunFolder
+from tfrl.run.folder import RunFolder
 
 _SAME_EXPERIMENT = REPORTING - {"total_steps"} | {"seed"}
 #: The most points on the line of several seeds.

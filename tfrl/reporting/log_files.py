@@ -16,9 +16,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrl.common.files import make_folder, replacing, writing
 from tfrl.reporting.callbacks import Row
 from tfrl.reporting.history import History
-from tfrl.storage.files import make_folder, replacing, writing
 
 
 class CsvLog:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.config.errors import suggestion
+from tfrl.acting.episodes import Outcome, summarize
+from tfrl.common.errors import suggestion
+from tfrl.common.messages import notice
 from tfrl.distributed.communicator import Communicator
-from tfrl.experience.episodes import Outcome, summarize
-from tfrl.learning.recorder import Recorder, Totals, figures, merged
-from tfrl.messages import notice
 from tfrl.reporting.callbacks import Row
 from tfrl.reporting.history import History
+from tfrl.reporting.recorder import Recorder, Totals, figures, merged
 
 
 @dataclasses.dataclass

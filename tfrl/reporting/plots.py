@@ -13,12 +13,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from tfrl.config.errors import UsageError, suggestion
+from tfrl.common.errors import UsageError, suggestion
+from tfrl.common.files import make_folder
+from tfrl.common.messages import notice
 from tfrl.config.fields import Setting
-from tfrl.messages import notice
 from tfrl.reporting.callbacks import Callback, Row
 from tfrl.reporting.curves import across_seeds, find_runs, grouped, points
-from tfrl.storage.files import make_folder
 
 _X_AXES = {"steps": ("steps", "Environment steps"), "time": ("time/elapsed", "Seconds")}
 _LABELS = {"episode/mean_return": "Mean return in training", "eval/mean_return": "Mean return in evaluation"}

@@ -7,7 +7,7 @@ from typing import Any
 
 from rich import progress
 
-from tfrl.backend import device_name
+from tfrl.distributed.startup import device_name
 from tfrl.reporting.callbacks import Callback, Row
 from tfrl.reporting.summary import image_layouts
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import gymnasium
 
+from tfrl.common.errors import UsageError
+from tfrl.common.files import make_folder
 from tfrl.config.base import Config
-from tfrl.config.errors import UsageError
 from tfrl.envs.make import is_instance, make_env
-from tfrl.storage.files import make_folder
 
 SUFFIXES = (".mp4", ".webm", ".gif")
 

@@ -1,0 +1,1 @@
+"""Acting: the acting graph and its runtimes, exploration, the collector and evaluation."""

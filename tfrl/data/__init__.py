@@ -1,0 +1,1 @@
+"""Experience as data: batches, minibatches, the replay and hindsight."""

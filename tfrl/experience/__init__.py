@@ -1,1 +1,0 @@
-"""Acting, collecting, rollouts, replay, hindsight and exploration."""

@@ -1,0 +1,1 @@
+"""A run: the training loop, interrupts, the run folder, checkpoints and exports."""

@@ -1,0 +1,1 @@
+"""Exporting a policy as a SavedModel or a LiteRT model."""
