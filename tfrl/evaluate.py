@@ -5,10 +5,10 @@ import dataclasses
 import json
 import sys
 
-from tfrl.cli.flags import normalized
-from tfrl.cli.running import Parser, open_for_inference, run_command
+from tfrl.cli.parser import Parser
+from tfrl.cli.running import open_for_inference, run_command
 from tfrl.common.errors import UsageError
-from tfrl.config.fields import Setting
+from tfrl.config.fields import read_optional_count
 from tfrl.config.limits import MAX_REPEATS
 
 
@@ -24,9 +24,9 @@ def main(arguments: list[str]) -> None:
         "--video", metavar="FILE", help="Record the episodes as .mp4, .webm or .gif. Unset --episodes: one."
     )
     parser.add_trust()
-    options = parser.parse_all(normalized(arguments))
-    episodes = Setting("episodes", int, True, None, low=1, high=MAX_REPEATS).read(options.episodes)
-    seed = Setting("seed", int, True, None, low=0).read(options.seed)
+    options = parser.parse_all(arguments)
+    episodes = read_optional_count("episodes", options.episodes, high=MAX_REPEATS)
+    seed = read_optional_count("seed", options.seed, low=0)
 
     # Environments print too, and stdout is for the result.
     with (

@@ -1,8 +1,8 @@
 """Export the policy of a run, which may still be training. The export is checked against the policy."""
 
-from tfrl.cli.flags import normalized
-from tfrl.cli.running import Parser, open_for_inference, run_command
-from tfrl.config.fields import Setting
+from tfrl.cli.parser import Parser
+from tfrl.cli.running import open_for_inference, run_command
+from tfrl.config.fields import read_optional_count
 from tfrl.config.limits import MAX_VERSION
 
 
@@ -14,8 +14,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--model-version", metavar="N", help="Write into DIR/N, as TensorFlow Serving expects.")
     parser.add_argument("--format", type=str.lower, choices=("savedmodel", "litert"), default="savedmodel")
     parser.add_trust()
-    options = parser.parse_all(normalized(arguments))
-    version = Setting("model_version", int, True, None, low=0, high=MAX_VERSION).read(options.model_version)
+    options = parser.parse_all(arguments)
+    version = read_optional_count("model_version", options.model_version, low=0, high=MAX_VERSION)
 
     with open_for_inference(options.run, options.trust, options.best) as trainer:
         folder = trainer.export(options.out, options.format, version)

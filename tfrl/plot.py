@@ -1,8 +1,7 @@
 """Plot learning curves. Runs that differ only in their seed become one line, in a band from least to greatest."""
 
-import tfrl
-from tfrl.cli.flags import normalized
-from tfrl.cli.running import Parser, run_command
+from tfrl.cli.parser import Parser
+from tfrl.cli.running import run_command
 
 
 def main(arguments: list[str]) -> None:
@@ -14,8 +13,10 @@ def main(arguments: list[str]) -> None:
     parser.add_argument(
         "--smooth", metavar="N", default=1, help="Average each point with the rows before it, N in all."
     )
-    options = parser.parse_all(normalized(arguments))
-    tfrl.plot_runs(options.runs, options.y, options.x, options.smooth, options.out)
+    options = parser.parse_all(arguments)
+    from tfrl.reporting.plots import plot_runs  # --help does not wait for Matplotlib
+
+    plot_runs(options.runs, options.y, options.x, options.smooth, options.out)
     print(f"Wrote {options.out}")
 
 

@@ -1,208 +1,215 @@
-"""The base of every algorithm: what users call, and the hooks that they override."""
+"""The base of every algorithm: what users call, the hooks that they override, and the wiring of the parts."""
 
+import contextlib
 import dataclasses
 import functools
+import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypeVar, cast
 
+import gymnasium
 import keras
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
-from tfrl import ops
+from tfrl.acting.actors import Runtime
 from tfrl.acting.agent import Agent
-from tfrl.acting.behaviours import NoiseSource, policy_noise
-from tfrl.acting.evaluation import Evaluation
+from tfrl.acting.behaviours import NoiseSource
+from tfrl.acting.collector import Collector
+from tfrl.acting.exploration import Exploration, Explorer, exploring_noise
 from tfrl.acting.inference import Inference, Signature
+from tfrl.acting.training_episodes import TrainingEpisodes
 from tfrl.common.errors import UsageError
 from tfrl.common.messages import notice
-from tfrl.common.streams import Stream, derived_seed, generator
+from tfrl.common.stateful import Scope, Stateful
+from tfrl.common.streams import OwnedGlobalGenerators, Stream, derived_seed, generator
+from tfrl.common.types import Metrics, Nested, Scalar
+from tfrl.common.variables import Variable
 from tfrl.config import base
-from tfrl.config.base import Metrics
-from tfrl.config.fields import Setting, settings_of
+from tfrl.config.fields import read_count, settings_of
 from tfrl.config.limits import MAX_REPEATS, MAX_VERSION
-from tfrl.config.resolve import Stored
+from tfrl.config.resolve import StoredSettings
+from tfrl.data import minibatches
 from tfrl.data.batches import Rollout
-from tfrl.distributed.communicator import Communicator, world
+from tfrl.data.minibatches import Plan
+from tfrl.distributed.communicator import Communicator
+from tfrl.distributed.job import world
 from tfrl.distributed.mpi_adam import broadcast_variables
-from tfrl.distributed.startup import has_gpu
-from tfrl.envs.factory import Pool
-from tfrl.envs.limits import time_limit
-from tfrl.envs.make import narrowed
-from tfrl.envs.spaces import Layout
-from tfrl.envs.trials import observation_layout
-from tfrl.learning.compiler import Compiler
+from tfrl.envs.factory import EnvFactory
+from tfrl.envs.task import Task
+from tfrl.learning import optimizers
 from tfrl.learning.features import FeatureCache
-from tfrl.learning.frozen import KerasOptions, note_read
-from tfrl.learning.inventory import State
-from tfrl.learning.learner import Descent, LossFunction
-from tfrl.learning.optimizers import check_optimizer_settings, check_supported, make_optimizer
-from tfrl.models.factory import NetworkFactory, seeded_layers
-from tfrl.models.heads import StochasticHead
+from tfrl.learning.frozen import WatchedAttributes
+from tfrl.learning.hook_errors import LossFunction
+from tfrl.learning.inventory import Inventory
+from tfrl.learning.learner import Learner
+from tfrl.learning.traces import Traces
+from tfrl.models import heads
+from tfrl.models.batch_norm import BatchNormStatistics
+from tfrl.models.factory import LayerT, NetworkFactory, seeded_layers
 from tfrl.models.networks import Network, Policy
-from tfrl.models.user_models import MovingStatistics, has_convolutions
-from tfrl.reporting import summary
-from tfrl.reporting.callbacks import Callback
+from tfrl.models.targets import Targets
+from tfrl.reporting.evaluation import Evaluation
+from tfrl.reporting.events import Callbacks, TrainingEvents
 from tfrl.reporting.history import History
 from tfrl.reporting.logbook import Logbook
-from tfrl.run import checkpoints as snapshots
-from tfrl.run.checkpoint_file import read_checkpoint
-from tfrl.run.exports import formats as exports
+from tfrl.reporting.logs import Log, folder_logs
+from tfrl.reporting.progress import ProgressLog
+from tfrl.reporting.summary import Summary, run_heading
+from tfrl.run.attribute_states import Optimizers, PlainAttributes, Weights, check_schedules_are_present
+from tfrl.run.checkpoints import Checkpoints
+from tfrl.run.evaluator import Evaluator
+from tfrl.run.exports import formats
 from tfrl.run.folder import RunFolder
-from tfrl.run.loop import Loop, Marks, spent_notice
+from tfrl.run.interrupts import Interrupts
+from tfrl.run.loop import Algorithm, Run
+from tfrl.run.registry import StateRegistry
 from tfrl.run.sampler import Sampler
-from tfrl.run.starting import settle_config
-from tfrl.tasks.skills import is_one_of
+from tfrl.run.starting import config_for_run
+from tfrl.run.state import RunState
 
-#: The trainer's own attributes that are set after `build`, and that checkpoints need not hold.
-_LATER_PARTS = {
-    "_state", "_constructed", "_prediction_noise", "_compiler", "_descent", "_moving_statistics", "_agent",
-    "_sampler", "_traced_inference", "_keras_options", "_retraces",
-}  # fmt: skip
+T = TypeVar("T")
+P = ParamSpec("P")
+TrainerT = TypeVar("TrainerT", bound="Trainer")
+ConfigT = TypeVar("ConfigT", bound=base.Config, covariant=True)
 
 
-class Trainer:
-    """Trains a policy. Subclass it and write `collect` and `update`, or subclass an algorithm.
+class _HasConfig(Protocol[ConfigT]):
+    """Lets editors take the type of `trainer.config` from the trainer's `Config`, also in a user's subclass."""
 
-    `env` is a Gymnasium id, a function that makes an environment, or one instance. Each field of
-    `Config` is a keyword argument, and overrides the `preset`. With `resume_if_exists`, a run in
-    `run_dir` is continued. An `inference_only` trainer makes nothing that only training needs.
+    _state: RunState
+
+    @property
+    def Config(self) -> type[ConfigT]: ...
+
+
+def compiled(method: Callable[Concatenate[TrainerT, P], T]) -> Callable[Concatenate[TrainerT, P], T]:
+    """Compile a trainer's method as its updates are: for XLA and MPI, unless `run_eagerly` is set.
+
+        @tfrl.compiled
+        def update(self, batch): ...
+
+    Arrays, tensors and Python floats may change between calls. Any other change, such as in an
+    array's shape or an int, compiles it again.
     """
 
-    Config: ClassVar[Any] = base.Config
-    #: Makes the head that turns the policy's outputs into actions.
-    Head: ClassVar[Any] = StochasticHead
+    @functools.wraps(method)
+    def call(self: TrainerT, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._learner.compiler.call(types.MethodType(method, self), args, kwargs)
 
-    policy: Policy
-    #: Environment steps and updates so far, over all ranks.
-    steps: int
-    iterations: int
+    return call
+
+
+class Trainer(WatchedAttributes):
+    """Trains a policy. Use or subclass an algorithm such as `tfrl.PPO`, or write `collect` and `update` yourself.
+
+        trainer = tfrl.PPO("CartPole-v1", seed=0, run_dir="runs/cartpole")
+        trainer.train(100_000)
+        action, state = trainer.predict(observation)
+
+    Args:
+        env: A Gymnasium id, a function that makes an environment, or one environment object.
+        preset: The name of a recipe of settings.
+        resume_if_exists: Continue the run in `run_dir`, if there is one.
+        inference_only: Make nothing that only training needs.
+        **settings: Any field of `Config`. These override the preset.
+    """
+
+    # Checkpoints hold whatever hooks put into `__dict__`. The trainer's own parts are kept out of it.
+    __slots__ = (
+        "communicator", "inference_only", "given_settings", "stop_training", "rng",
+        "_state", "_folder", "_envs", "_inventory", "_registry", "_attributes", "_logbook", "_interrupts",
+        "_factory", "_targets", "_features", "_batch_norms", "_learner", "_traces",
+        "_agent", "_exploration", "_runtime", "_inference", "_prediction_noise",
+        "_sampler", "_evaluator", "_checkpoints", "_is_constructed",
+    )  # fmt: skip
+
+    #: A frozen dataclass of settings. Extend it in a subclass, and the new fields become arguments and flags.
+    Config: TypeAlias = base.Config
+    #: Makes the head that turns the policy's outputs into actions.
+    Head: ClassVar[heads.HeadFactory] = heads.StochasticHead
+
+    #: A Keras model of raw observations, with their statistics inside.
+    policy: Policy[heads.Head]
+    #: All ranks of this job.
+    communicator: Communicator
+    #: The names of the settings that the user gave, and that are not from a preset or the defaults.
+    given_settings: frozenset[str]
+    #: Set this in a callback or a hook to end training after the present iteration.
+    stop_training: bool
     #: This rank's generator for `collect` and `update`. It is seeded afresh for each iteration.
     rng: np.random.Generator
 
     def __init__(
         self,
-        env: Any = None,
+        env: str | Callable[..., gymnasium.Env] | gymnasium.Env | None = None,
         *,
-        preset: str | Stored | None = None,
+        preset: str | StoredSettings | None = None,
         resume_if_exists: bool = False,
         inference_only: bool = False,
-        **settings: Any,
+        **settings: object,
     ) -> None:
-        users_attributes = set(vars(self))
         given = settings if env is None else settings | {"env": env}
-        self.communicator: Communicator = Communicator() if inference_only else world()
-        config, self._folder, resuming = settle_config(type(self), given, preset, resume_if_exists, self.communicator)
-        self._config, self._given, self.inference_only = config, set(given), inference_only
-        self.steps, self.iterations, self.stop_training = 0, 0, False
-        self._marks, self._features = Marks(), FeatureCache()
-        self._logbook = Logbook(self.communicator, config.log_info)
-        self._pool = Pool(config, self.communicator.size, not inference_only)
-        self.observation_space = self._pool.first.observation_space
-        self.action_space = narrowed(self._pool.first.action_space, config.action_low, config.action_high)
+        self.communicator = Communicator() if inference_only else world()
+        self.inference_only = inference_only
+        self.given_settings = frozenset(given)
+        self.stop_training = False
+        config, self._folder, is_resuming = config_for_run(
+            type(self), self.Config, given, preset, resume_if_exists, self.communicator
+        )
         self.rng = generator(config.seed, Stream.WEIGHTS)
+        self._state = RunState(config)
+        self._envs = EnvFactory(config)
+        self._logbook = Logbook(self.communicator, config.log_info)
+        self._interrupts = Interrupts()
 
-        self._state = State(vars(self), ignored=set(vars(self)) - users_attributes | _LATER_PARTS)
-        with seeded_layers(derived_seed(config.seed, Stream.WEIGHTS)):
-            self._build()
-        if not (resuming or isinstance(preset, Stored)):  # a stored run continues as it began
-            for optimizer in self._state.optimizers().values():
-                check_supported(optimizer)
-        if not inference_only:
-            self._prepare_training()
-        folder, described = self._folder, snapshots.described(type(self), config)
-        if folder and self.communicator.on_root(lambda: folder.claim(resuming, described)):
+        self._set_up_checkpoints()
+        self._set_up_networks()
+        if not (is_resuming or isinstance(preset, StoredSettings)):  # a stored run continues as it began
+            for optimizer in self._inventory.optimizers.values():
+                optimizers.check_supported(optimizer)
+        self._set_up_learning()
+        self._set_up_acting()
+
+        folder = self._folder
+        if folder and self.communicator.on_root(lambda: folder.claim(is_resuming, type(self), config)):
             self.restore(folder.name)
         if not inference_only:
-            self._state.name_unsaved()
-        self._constructed = True
-
-    # The hooks.
-
-    def build(self) -> None:
-        """Make extra models, optimizers and variables. As attributes they are checkpointed and synchronised."""
-
-    def collect(self) -> Any:
-        """Gather the experience for one update, usually with `self.rollout`."""
-        raise NotImplementedError(f"{type(self).__name__} must define collect(). See docs/extending.md.")
-
-    def update(self, batch: Any) -> Metrics | None:
-        """Learn from what `collect` returned. Any metrics returned are logged."""
-        raise NotImplementedError(f"{type(self).__name__} must define update(batch). See docs/extending.md.")
-
-    # Tools for the hooks.
-
-    def rollout(self, steps: int, whole_episodes: bool = False, deterministic: bool = False) -> Rollout:
-        """Run the policy for `steps` in each environment and, for `whole_episodes`, on to each episode's end.
-
-        Observation statistics stay frozen until the update is over. They start from a warm-up,
-        which takes the first steps of the first rollout.
-        """
-        return self._sampler.rollout(steps, whole_episodes, deterministic)
-
-    def minimize(self, loss_fn: LossFunction, variables: Iterable[Any], optimizer: keras.Optimizer) -> Metrics:
-        """One step on a loss: differentiate, average over ranks, clip, apply.
-
-        `loss_fn()` returns a scalar, or a scalar and metrics. Both are logged and returned, the loss
-        under the optimizer's name: `self.model_optimizer` gives `model_loss`.
-        """
-        return self._descent.minimize(loss_fn, variables, optimizer)
-
-    def gradient(
-        self, loss_fn: LossFunction, variables: Sequence[Any], name: str = "loss"
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """A loss and its flat gradient, each averaged over ranks."""
-
-        def differentiate() -> tf.Tensor:
-            gradients, metrics = self._descent.gradients(loss_fn, variables, name)
-            self.record(metrics)
-            return ops.flatten([metrics[name], *gradients])
-
-        joined = self.over_ranks(differentiate)
-        return joined[0], joined[1:]
-
-    def over_ranks(self, function: Callable[[], tf.Tensor]) -> tf.Tensor:
-        """The average over ranks of what `function` computes from this rank's data."""
-        return self._learners.mean(self._compiler.kernel(function))
-
-    def record(self, metrics: Mapping[str, Any]) -> None:
-        """Log the mean of each scalar as `train/<name>`, or the extreme if its name starts with `max_` or `min_`."""
-        if not isinstance(metrics, Mapping):
-            raise UsageError(
-                f"Metrics, such as those that update returns, must be a dict, not {type(metrics).__name__}."
-            )
-        self._logbook.recorder.record(metrics)
-
-    def make_optimizer(self, learning_rate: float | None = None) -> keras.Optimizer:
-        """A new optimizer of the configured kind, by default at the configured rate."""
-        rate = self.config.learning_rate if learning_rate is None else learning_rate
-        optimizer = make_optimizer(self.config.optimizer, rate)
-        if learning_rate is not None:
-            optimizer.learning_rate = learning_rate
-        return optimizer
-
-    def normalize(self, observations: Any) -> Any:
-        """Raw observations, with any leading axes, as networks get them."""
-        return self.policy.preprocessor.prepare(observations)
-
-    def distribution(self, batch: Rollout) -> Any:
-        """The policy's distribution at each step, with `log_prob`, `entropy` and `kl_divergence`."""
-        return self.policy.head.distribution(self.parameters(batch))
-
-    def parameters(self, batch: Rollout) -> tf.Tensor:
-        """What defines that distribution: means, log standard deviations and masked logits, end to end."""
-        outputs = self.policy.output_layer(
-            self._features.get(self.policy, batch, self._agent.policy_state(batch.state))
-        )
-        return self.policy.head.parameters(outputs, batch.action_masks)
+            self._attributes.warn_of_unsaved()
+        self._is_constructed = True
 
     # What users call.
 
     @property
-    def config(self) -> Any:
+    def config(self: _HasConfig[ConfigT]) -> ConfigT:
         """The settings, which cannot change."""
-        return self._config
+        return cast(ConfigT, self._state.config)
+
+    @property
+    def steps(self) -> int:
+        """The environment steps so far, over all ranks. A `collect` that takes steps by itself adds them here."""
+        return self._state.steps
+
+    @steps.setter
+    def steps(self, steps: int) -> None:
+        self._state.steps = steps
+
+    @property
+    def iterations(self) -> int:
+        """The calls of `update` so far."""
+        return self._state.iterations
+
+    @property
+    def observation_space(self) -> gymnasium.Space:
+        """That of the environment, with its wrappers."""
+        return self._envs.task.observation_space
+
+    @property
+    def action_space(self) -> gymnasium.Space:
+        """That of the environment, within `action_low` and `action_high`."""
+        return self._envs.task.action_space
 
     @property
     def history(self) -> History:
@@ -212,55 +219,80 @@ class Trainer:
     @property
     def is_stochastic(self) -> bool:
         """Whether `deterministic=False` can give other actions: the policy is a distribution, or it explores."""
-        return bool(self.policy.head.randomness)
+        explores = self._exploration is not None and self._exploration.is_random(self._state.progress)
+        return explores or self.policy.head.policy_noise_size > 0
 
     @property
     def title(self) -> str:
-        env = self._pool.first.unwrapped
-        return f"{type(self).__name__} on {env.spec.id if env.spec else type(env).__name__}"
+        """The algorithm and the environment, as in "PPO on CartPole-v1"."""
+        return f"{type(self).__name__} on {self._envs.task.name}"
 
     def train(
-        self, total_steps: float | None = None, *, more_steps: float | None = None, callbacks: Iterable[Callback] = ()
+        self,
+        total_steps: float | None = None,
+        *,
+        more_steps: float | None = None,
+        callbacks: Iterable[TrainingEvents[Self]] = (),
     ) -> History:
-        """Train until `total_steps` are done in all, or for `more_steps`. By default the config's budget."""
-        self._check_whole()
-        if self._pool.is_closed:
+        """Train until the first iteration's end at or past a budget. By default that is the config's `total_steps`.
+
+        Args:
+            total_steps: The environment steps to reach, with those of earlier calls.
+            more_steps: The steps to add to those so far.
+            callbacks: Instances of `tfrl.Callback`.
+
+        Returns:
+            A copy of `history`.
+        """
+        self._check_can_train()
+        if self._envs.is_closed:
             raise UsageError("This trainer's environments are closed. Load its run, or restore into a new trainer.")
-        if total_steps is not None and more_steps is not None:
-            raise UsageError("Give total_steps or more_steps, not both.")
-        callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks)
-        if not all(isinstance(callback, Callback) for callback in callbacks):
+        callbacks = [callbacks] if isinstance(callbacks, TrainingEvents) else list(callbacks)
+        if not all(isinstance(callback, TrainingEvents) for callback in callbacks):
             raise UsageError("callbacks must be a list of instances of tfrl.Callback.")
-        budget = total = self.config.total_steps
-        if total_steps is not None:
-            budget = total = _count("total_steps", total_steps)
-        if more_steps is not None:
-            budget = self.steps + _count("more_steps", more_steps)
-        if len(set(self.communicator.gather_all(budget))) > 1:
-            raise UsageError("The ranks have different budgets. Call train with the same steps on all of them.")
+        budget = self._read_budget(total_steps, more_steps)
         if self._logbook.logged_steps >= budget:
             if self.communicator.rank == 0:
-                spent_notice(self.steps, budget)
-            Loop(self, budget, callbacks).finish_spent_run()
-        else:
-            self._check_budget(budget)
-            self._state.check_schedules()
-            self._state.name_unsaved()
-            self._config = dataclasses.replace(self.config, total_steps=max(total, budget))
-            self.stop_training = False
-            Loop(self, budget, callbacks).run()
+                notice(
+                    f"The budget of {budget:,} steps is spent: {self.steps:,} are done. To continue, call "
+                    "train(more_steps=...), or resume with a larger --total-steps."
+                )
+            self._make_run(budget, callbacks, logs=[]).export_if_missing()
+            return self.history.copy()
+
+        self.check_budget(budget)
+        self._inventory.scan()
+        check_schedules_are_present(self._inventory.optimizers)
+        self._attributes.warn_of_unsaved()
+        # Schedules follow `total_steps`, which `more_steps` can raise but not lower.
+        schedule_end = budget if more_steps is None else max(self.config.total_steps, budget)
+        self._state.config = dataclasses.replace(self.config, total_steps=schedule_end)
+        self.stop_training = False
+        self._make_run(budget, callbacks, self._make_logs(budget)).train()
         return self.history.copy()
 
     def predict(
-        self, observation: Any, state: Any = None, deterministic: bool = True, action_mask: Any = None, **previous: Any
-    ) -> tuple[Any, Any]:
-        """The action for one raw observation or a batch, and the next state, which is `None` without memory.
+        self,
+        observation: Nested,
+        state: npt.ArrayLike | None = None,
+        deterministic: bool = True,
+        action_mask: Nested = None,
+        **previous: Nested,
+    ) -> tuple[Nested, np.ndarray | None]:
+        """The policy's action for one raw observation, or for a batch.
 
-        With `deterministic=False` the action is sampled, or gets the configured exploration.
-        A policy trained on trials also takes `previous_action`, `previous_reward` and `previous_done`.
+        Args:
+            observation: As the environment gives it, a nested batch, or a list of observations.
+            state: What the previous call returned, or `None` at an episode's start.
+            deterministic: If false, the action is sampled, or gets the configured exploration.
+            action_mask: For a policy trained with `action_masks`.
+            **previous: For one trained on trials: `previous_action`, `previous_reward` and `previous_done`.
+
+        Returns:
+            The action as the environment takes it, and the next state, which is `None` without memory.
         """
-        noise = None if deterministic else self._prediction_noise
-        return self._inference.predict(observation, state, noise, action_mask, previous)
+        noise = None if deterministic else self._prediction_noise()
+        return self._inference().predict(observation, state, action_mask, previous, noise)
 
     def evaluate(
         self,
@@ -269,221 +301,461 @@ class Trainer:
         seed: int | None = None,
         video: str | Path | None = None,
     ) -> Evaluation:
-        """Run fresh episodes, which are the same for the same `seed`, and record them if `video` names a file.
+        """Run the policy for some fresh episodes. Under MPI, each rank that calls this runs them all.
 
-        By default there are `eval_episodes` of them, or one for a video. Under MPI each rank that calls runs them all.
+        Args:
+            episodes: How many. By default `eval_episodes`, or one for a video.
+            deterministic: As for `predict`.
+            seed: The same seed gives the same episodes. By default it is the run's.
+            video: An `.mp4`, `.webm` or `.gif` file in which to record them.
         """
-        usual = self.config.eval_episodes if video is None else 1
-        numbers = range(_count("episodes", usual if episodes is None else episodes, high=MAX_REPEATS))
-        seed = self.config.seed if seed is None else _count("seed", seed, low=0)
-        path = Path(video).expanduser() if video else None
-        return Evaluation.of(self._sampler.episodes(numbers, seed, Stream.EVALUATION, deterministic, video=path))
+        if episodes is None:
+            episodes = self.config.eval_episodes if video is None else 1
+        results = self._evaluator.evaluate(
+            episodes=read_count("episodes", episodes, high=MAX_REPEATS),
+            seed=self.config.seed if seed is None else read_count("seed", seed, low=0),
+            make_noise=None if deterministic else self._noise_source,
+            video=Path(video).expanduser() if video else None,
+        )
+        return Evaluation.of(results)
 
     def export(self, path: str | Path, format: str = "savedmodel", model_version: int | None = None) -> Path:
-        """Write the policy as a `savedmodel` or for `litert`, and return its folder. It needs no other rank."""
+        """Write the policy for use without tfrl, after checking it against `predict`. This needs no other rank.
+
+        Args:
+            path: A new folder, or that of an earlier export.
+            format: `savedmodel` or `litert`.
+            model_version: Write into the subfolder of this number, as TensorFlow Serving expects.
+
+        Returns:
+            The folder that was written.
+        """
         folder = Path(path).expanduser()
         if model_version is not None:
-            folder /= str(_count("model_version", model_version, low=0, high=MAX_VERSION))
-        is_in_run = self._folder is not None and folder.resolve() == (self._folder.path / "policy").resolve()
-        exports.export(self._inference, self._exported_models(), folder, format, self.steps, is_in_run)
+            folder /= str(read_count("model_version", model_version, low=0, high=MAX_VERSION))
+        is_in_run = self._folder is not None and folder.resolve() == self._folder.export_folder.resolve()
+        formats.export(self._inference(), folder, format, self.steps, is_in_run)
         return folder
 
     def save(self, path: str | Path) -> None:
-        """Write the whole state into a folder, for `tfrl.load` or `restore`. Under MPI every rank must call it."""
-        self._check_whole()
-        sections, described = snapshots.capture(self), snapshots.described(type(self), self.config)
-        self.communicator.on_root(lambda: RunFolder(path).save_snapshot(self.steps, sections, described))
+        """Write the whole state into a folder, for `tfrl.load` or `restore`. Under MPI every rank must call this."""
+        self._check_can_train()
+        self._checkpoints.save_snapshot(path)
 
     def restore(self, path: str | Path, best: bool = False) -> Self:
-        """Take on the state of a run, a snapshot or one checkpoint file. `best` needs `inference_only`."""
+        """Load a stored state into this trainer, and return the trainer. Under MPI every rank must call this.
+
+        Args:
+            path: A run folder, a snapshot from `save`, or one checkpoint file.
+            best: Load the run's best policy. The trainer must be `inference_only`.
+        """
         if best and not self.inference_only:
             raise UsageError("The best policy is kept without its training state. Load it with inference_only=True.")
-        folder = RunFolder(path)
-        read = folder.read_best if best else folder.read_newest
-        snapshots.restore(
-            self, functools.partial(read_checkpoint, folder.path) if folder.path.is_file() else read, path
-        )
-        self._forget_traces()
+        source = RunFolder(path)
+        self._checkpoints.restore(source, best, self.inference_only, keep_budget="total_steps" in self.given_settings)
+        self._traces.forget()
         if self._folder is not None:
-            self._folder.note_restored(folder)
+            self._folder.note_restored(source)
         return self
 
     def close(self) -> None:
-        """Close the environments now, which ends training. Dropping the trainer does so too."""
-        self._pool.close()
+        """Close the environments now, which ends training. A `with` block, or dropping the trainer, does so too."""
+        self._envs.close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def __repr__(self) -> str:
-        return summary.as_text(self) if "_constructed" in vars(self) else super().__repr__()
+        return self._summary().as_text() if hasattr(self, "_is_constructed") else super().__repr__()
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self)
+        return self._summary().as_html()
 
-    if not TYPE_CHECKING:  # a type checker would take any misspelt attribute for a valid one
+    if not TYPE_CHECKING:  # a type checker would allow an assignment to any misspelt attribute
 
-        def __getattribute__(self, name: str) -> object:
-            value = super().__getattribute__(name)
-            note_read(self, name, value)
-            return value
+        def __setattr__(self, name: str, value: object) -> None:
+            if hasattr(self, "_is_constructed"):
+                self._check_may_set(name, value)
+            super().__setattr__(name, value)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        current = vars(self).get(name, self)
-        is_setting = current is self and (name in settings_of(self.Config) or name == "config")
+    # The hooks of any algorithm.
+
+    def build(self) -> None:
+        """Make extra models, optimizers and variables. As attributes they are checkpointed and synchronised.
+
+        The algorithm's own networks exist by now, so there is no need to call `super().build()`.
+        """
+
+    def collect(self) -> Any:
+        """Gather the experience for one update, usually with `self.rollout`. `update` gets whatever this returns."""
+        raise NotImplementedError(f"{type(self).__name__} must define collect(). See docs/extending.md.")
+
+    def update(self, batch: Any) -> Metrics | None:
+        """Learn from what `collect` returned. Any metrics that this returns are logged."""
+        raise NotImplementedError(f"{type(self).__name__} must define update(batch). See docs/extending.md.")
+
+    # The hooks of a family of algorithms, in the order in which they are first called.
+
+    def build_networks(self, factory: NetworkFactory, head: heads.Head) -> None:
+        """Set `self.policy`, and make the algorithm's other networks and optimizers. `build` comes next."""
+        self.policy = factory.policy(head)
+
+    @property
+    def learners(self) -> Communicator:
+        """The ranks that take gradient steps together. By default, all."""
+        return self.communicator
+
+    def recurrent_critic(self) -> Network | None:
+        """A critic with a memory of its own, which is then stepped beside the policy and is part of its `state`."""
+        return None
+
+    def make_exploration(self) -> Exploration | None:
+        """How `explore`, and acting with `deterministic=False`, choose actions. It needs an off-policy `Head`."""
+        return None
+
+    def prepare_training(self, task: Task) -> None:
+        """Make what only training needs, such as a replay. An `inference_only` trainer skips this."""
+
+    @property
+    def needs_infos(self) -> bool:
+        """Whether rollouts carry each step's numeric `info`, as `batch.infos`."""
+        return False
+
+    def check_budget(self, total_steps: int) -> None:
+        """Raise `UsageError` if training to `total_steps` cannot work. Each call of `train` asks first."""
+
+    def row_metrics(self) -> Metrics:
+        """Metrics to compute only when a row is logged. Add to those of `super().row_metrics()`."""
+        return optimizers.rate_metrics(self._inventory.optimizers) | self.policy.preprocessor.metrics()
+
+    def signatures(self, agent: Agent) -> dict[str, Signature]:
+        """Functions to export beside the policy, by name, such as a critic's. `call_signature` runs them."""
+        return {}
+
+    # Tools for building.
+
+    def make_optimizer(self, learning_rate: float | None = None) -> keras.Optimizer:
+        """A new optimizer of the configured kind, by default at the configured rate. Keep it as an attribute."""
+        rate = self.config.learning_rate if learning_rate is None else learning_rate
+        optimizer = optimizers.make_optimizer(self.config.optimizer, rate)
+        if learning_rate is not None:  # a copy of the user's optimizer has that one's rate
+            optimizer.learning_rate = learning_rate
+        return optimizer
+
+    def make_target(self, model: LayerT) -> LayerT:
+        """A frozen copy of any built model, which `move_targets` moves toward it. Keep it as an attribute."""
+        target = self._factory.another(model)
+        self._targets.add(model, target)
+        return target
+
+    def register_state(self, name: str, part: Stateful, scope: Scope, for_inference: bool = False) -> None:
+        """Have checkpoints hold an object's state, and say how that is divided among MPI ranks.
+
+        An attribute with `state` and `load_state` methods needs no registering, and then counts as `Scope.PER_RANK`.
+
+        Args:
+            name: The name of its section in a checkpoint.
+            part: The object.
+            scope: Whether its state is the same on all ranks, each rank's own, or each environment's.
+            for_inference: Whether `predict` or a signature needs it, so that the best policy is kept with it.
+        """
+        self._registry.add(name, part, scope, for_inference)
+
+    # Tools for collecting.
+
+    def rollout(self, steps: int, whole_episodes: bool = False, deterministic: bool = False) -> Rollout:
+        """Run the policy for `steps` in each environment and, for `whole_episodes`, on to each episode's end.
+
+        The steps are counted in `self.steps`. Observation statistics stay frozen until the update is over. They start
+        from a warm-up, which takes the first steps of the first rollout.
+        """
+        return self._training_sampler().rollout(steps, whole_episodes, deterministic)
+
+    def explore(self, steps: int) -> Rollout:
+        """Take `steps` in each environment as `make_exploration` says, and count them in `self.steps`.
+
+        Observations keep the environment's dtypes, and move the statistics only through `update_statistics`.
+        """
+        return self._training_sampler().explore(steps)
+
+    def update_statistics(self, observations: Nested, mask: np.ndarray) -> None:
+        """Move the observation statistics by all ranks' raw `observations`, where `mask` is true."""
+        self.policy.preprocessor.observe(observations, mask, self.communicator)
+
+    # Tools for updating.
+
+    def minimize(self, loss_fn: LossFunction, variables: Iterable[Variable], optimizer: keras.Optimizer) -> Metrics:
+        """Take one step on a loss: differentiate, average over ranks, clip, apply.
+
+        `loss_fn()` returns a scalar, or a scalar and metrics. Both are logged and returned, the loss
+        under the optimizer's name: `self.model_optimizer` gives `model_loss`.
+        """
+        return self._learner.minimize(loss_fn, variables, optimizer)
+
+    def gradient(
+        self, loss_fn: LossFunction, variables: Sequence[Variable], name: str = "loss"
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """A loss and its gradient as one vector, each averaged over ranks. The loss is logged under `name`."""
+        return self._learner.flat_gradient(loss_fn, variables, name)
+
+    @compiled
+    def move_targets(self, tau: Scalar) -> None:
+        """Move every target from `make_target` by the share `tau` of its distance from its model."""
+        self.on_this_rank(lambda: self._targets.move(tau))
+
+    def plan_minibatches(self, batch: Rollout, passes: int, size: int) -> Plan:
+        """Shuffle a rollout into minibatches for some `passes`. Call this in Python, and give compiled code the plan.
+
+        `size` is the steps in a minibatch over all ranks or, for a policy with memory, its whole rows. 0 takes all.
+        """
+        by_rows = batch.state is not None
+        return minibatches.plan_minibatches(
+            batch.mask, passes, size, by_rows, self.config.num_envs, self.rng, self.communicator
+        )
+
+    def for_each_minibatch(
+        self, batch: Rollout, plan: Plan, step: Callable[[Rollout], object], stop: Callable[[], tf.Tensor] | None = None
+    ) -> tf.Tensor:
+        """Call `step(minibatch)` as planned, in a loop that is traced once. Returns the number of passes made.
+
+        If `stop()` is true after a pass, no more are made. It must be the same on all ranks.
+        """
+        return minibatches.for_each_minibatch(batch, plan, step, stop)
+
+    def over_ranks(self, function: Callable[[], tf.Tensor]) -> tf.Tensor:
+        """The average over ranks of what `function` computes from this rank's data."""
+        return self._learner.over_ranks(function)
+
+    def on_this_rank(self, function: Callable[[], T]) -> T:
+        """Call a part of a compiled update that involves no other rank, and return its tensors.
+
+        This changes no result. Where a whole update cannot be one XLA program, the part still is one.
+        """
+        return self._learner.compiler.local_section(function)
+
+    def broadcast_weights(self) -> None:
+        """Give every rank the weights and statistics that rank 0 has."""
+        broadcast_variables(self._inventory.variables.values(), self.communicator)
+
+    def record(self, metrics: Mapping[str, Scalar]) -> None:
+        """Log the mean of each scalar as `train/<name>`, or the extreme if its name starts with `max_` or `min_`."""
+        self._logbook.recorder.record(metrics)
+
+    # Tools for running the networks.
+
+    def normalize(self, observations: Nested) -> Nested:
+        """Raw observations, with any leading axes, as networks get them."""
+        return self.policy.preprocessor.prepare(observations)
+
+    def distribution(self, batch: Rollout) -> heads.Distribution:
+        """The policy's distribution at each step, with `log_prob`, `entropy` and `kl_divergence`."""
+        return self.policy.head.distribution(self.parameters(batch))
+
+    def parameters(self, batch: Rollout) -> tf.Tensor:
+        """What defines that distribution: means, log standard deviations and masked logits, end to end."""
+        return self.policy.head.parameters(self.outputs_of(self.policy, batch), batch.action_masks)
+
+    def outputs_of(self, network: Network, batch: Rollout) -> tf.Tensor:
+        """A network's outputs at each step, `[environment, time, n]`, with any memory unrolled."""
+        return network.output_layer(self._features.get(network, batch, self.memory_of(network, batch)))
+
+    def memory_of(self, network: Network, batch: Rollout) -> tf.Tensor | None:
+        """The part of `batch.state` that belongs to one network."""
+        return self._agent.state_of(network, batch.state)
+
+    def fixed_weights(self) -> contextlib.AbstractContextManager[FeatureCache]:
+        """A context in which you change no weight, so that each network runs only once for the same batch."""
+        return self._features.open()
+
+    def call_signature(
+        self,
+        name: str,
+        observation: Nested,
+        state: npt.ArrayLike | None = None,
+        action: Nested = None,
+        action_mask: Nested = None,
+        **previous: Nested,
+    ) -> dict[str, np.ndarray]:
+        """Run one of `signatures` on what `predict` takes and, if it has actions among its inputs, on an `action`."""
+        return self._inference().call(name, observation, state, action, action_mask, previous)
+
+    # The wiring.
+
+    def _set_up_checkpoints(self) -> None:
+        self._inventory = Inventory(vars(self))
+        self._registry = StateRegistry(self.communicator, self.config.num_envs)
+        self._attributes = PlainAttributes(vars(self), self._registry.holds)
+        self._checkpoints = Checkpoints(
+            type(self), self._envs.task, self._state, self._inventory, self._registry, self.communicator
+        )
+        self.register_state("run", self._state, Scope.SHARED, for_inference=True)
+        self.register_state("weights", Weights(self._inventory), Scope.SHARED, for_inference=True)
+        self.register_state("optimizers", Optimizers(self._inventory), Scope.SHARED)
+        self.register_state("logbook", self._logbook, Scope.SHARED)
+        self.register_state("attributes", self._attributes, Scope.PER_RANK)
+        self.register_state("global_generators", OwnedGlobalGenerators(self.communicator.rank), Scope.PER_RANK)
+
+    def _set_up_networks(self) -> None:
+        task = self._envs.task
+        optimizers.check_optimizer_settings(self.config, self.given_settings)
+        self._targets = Targets()
+        self._features = FeatureCache()
+        with seeded_layers(derived_seed(self.config.seed, Stream.WEIGHTS)):
+            self._factory = NetworkFactory(self.config, task)
+            self.build_networks(self._factory, type(self).Head(task.actions, self.config))
+            self._inventory.scan()
+            own_networks = self._inventory.models
+            self.build()
+        self._inventory.scan()
+        for name, network in own_networks.items():
+            if self._inventory.models.get(name) is not network:
+                raise UsageError(f"build() replaced self.{name}. Pass your own networks as policy= or critic= instead.")
+        for name, model in self._inventory.models.items():
+            if not model.built:
+                raise UsageError(f"self.{name} has no weights yet. In build(), give it a keras.Input or call it once.")
+        self.broadcast_weights()
+
+    def _set_up_learning(self) -> None:
+        self._learner = Learner(self.config, self._inventory, self.learners, self._logbook.recorder)
+        self._batch_norms = BatchNormStatistics(self._inventory.models.values())
+        self._traces = Traces(self._inventory, warn=not self.config.run_eagerly)
+        self._traces.on_forget(self._learner.forget_traces)
+
+    def _set_up_acting(self) -> None:
+        agent = self._agent = Agent(self.policy, self.recurrent_critic(), self.config.action_masks)
+        self._exploration = self.make_exploration()
+        if self._exploration is not None:
+            self._exploration.check_suits(agent.head)
+            self._traces.on_forget(self._exploration.forget_traces)
+        # These three are made at their first use.
+        self._runtime = self._traces.cached(lambda: Runtime(agent))
+        self._inference = self._traces.cached(lambda: Inference(agent, self.signatures(agent), self._envs.task.one_of))
+        self._prediction_noise = functools.cache(
+            lambda: self._noise_source(generator(self.config.seed, Stream.PREDICTION))
+        )
+        self._sampler = None if self.inference_only else self._make_sampler()
+        self._evaluator = Evaluator(
+            config=self.config,
+            agent=agent,
+            runtime=self._runtime,
+            envs=self._envs,
+            training_episodes=None if self._sampler is None else self._sampler.episodes,
+            interrupts=self._interrupts,
+            communicator=self.communicator,
+        )
+
+    def _make_sampler(self) -> Sampler:
+        config = self.config
+        self.prepare_training(self._envs.task)
+        indices = self.communicator.share(config.num_envs)
+        envs = self._envs.for_training(indices, keep_infos=self.needs_infos or bool(config.log_info))
+        episodes = TrainingEpisodes(Collector(self._agent, envs), indices, config.seed, config.restore_episodes)
+        self.register_state("episodes", episodes, Scope.PER_ENVIRONMENT)
+        explorer = None
+        if self._exploration is not None:
+            explorer = Explorer(self._exploration, self._agent.head, envs.size)
+            explorer.warn_of_unsaved()
+            self.register_state("exploration", explorer, Scope.PER_ENVIRONMENT)
+        return Sampler(
+            state=self._state,
+            task=self._envs.task,
+            episodes=episodes,
+            runtime=self._runtime,
+            explorer=explorer,
+            batch_norms=self._batch_norms,
+            logbook=self._logbook,
+            interrupts=self._interrupts,
+            communicator=self.communicator,
+            returns_infos=self.needs_infos,
+        )
+
+    def _make_run(self, budget: int, callbacks: Sequence[TrainingEvents[Self]], logs: list[Log]) -> Run:
+        algorithm = Algorithm(
+            collect=self._collect,
+            update=self._update,
+            row_metrics=self.row_metrics,
+            wants_to_stop=lambda: bool(self.stop_training),
+            export=self.export,
+        )
+        return Run(
+            algorithm=algorithm,
+            budget=budget,
+            state=self._state,
+            folder=self._folder,
+            logbook=self._logbook,
+            logs=logs,
+            callbacks=Callbacks(callbacks, self),
+            evaluator=self._evaluator,
+            checkpoints=self._checkpoints,
+            inventory=self._inventory,
+            interrupts=self._interrupts,
+            communicator=self.communicator,
+        )
+
+    def _make_logs(self, budget: int) -> list[Log]:
+        if self.communicator.rank > 0:
+            return []
+        logs = [] if self._folder is None else folder_logs(self._folder.path)
+        if self.config.verbose:
+            runtime = self._runtime().description
+            heading = run_heading(self.title, self._envs.task, self.communicator.size, self.steps, runtime)
+            logs.append(ProgressLog(heading, self.steps, budget, show_all=self.config.verbose > 1))
+        return logs
+
+    def _collect(self) -> object:
+        self._traces.forget_if_stale()
+        self._training_sampler().begin_iteration()
+        self.rng = generator(self.config.seed, Stream.UPDATE, self.iterations, self.communicator.rank)
+        return self.collect()
+
+    def _update(self, batch: object) -> None:
+        if (metrics := self.update(batch)) is not None:
+            self.record(metrics)
+        self._learner.finish_update(self.steps)
+        self._training_sampler().end_iteration()
+        self._batch_norms.average_over(self.learners)
+
+    def _check_can_train(self) -> None:
+        if self.inference_only:
+            raise UsageError("This trainer holds only its networks. Load it without inference_only or best.")
+
+    def _training_sampler(self) -> Sampler:
+        self._check_can_train()
+        assert self._sampler is not None
+        return self._sampler
+
+    def _noise_source(self, rng: np.random.Generator) -> NoiseSource:
+        """What makes actions random outside training."""
+        head = self.policy.head
+        if self._exploration is None:
+            return lambda observations: head.draw(rng, len(observations[0]))
+        return exploring_noise(self._exploration, head, rng, lambda: self._state.progress)
+
+    def _read_budget(self, total_steps: float | None, more_steps: float | None) -> int:
+        if total_steps is not None and more_steps is not None:
+            raise UsageError("Give total_steps or more_steps, not both.")
+        if more_steps is not None:
+            budget = self.steps + read_count("more_steps", more_steps)
+        else:
+            budget = self.config.total_steps if total_steps is None else read_count("total_steps", total_steps)
+        if len(set(self.communicator.gather_all(budget))) > 1:
+            raise UsageError("The ranks have different budgets. Call train with the same steps on all of them.")
+        return budget
+
+    def _summary(self) -> Summary:
+        return Summary.of(self.title, self.config, self._envs.task, self.policy, self.steps, self.history)
+
+    def _check_may_set(self, name: str, value: object) -> None:
+        """Refuse an assignment that compiled code would not notice."""
+        attributes = vars(self)
+        is_setting = name not in attributes and (name == "config" or name in settings_of(self.Config))
+        current = attributes.get(name)
         is_traced = isinstance(current, keras.Layer | keras.Optimizer | keras.Variable | tf.Variable)
-        if "_constructed" in vars(self) and (is_setting or (is_traced and value is not current)):
+        if is_setting or (is_traced and value is not current):
             raise AttributeError(
                 f"{name} cannot be set on a trainer, whose updates are compiled. Construct a new one, "
                 "or assign to a variable or to an optimizer's learning_rate."
             )
-        super().__setattr__(name, value)
-
-    # What the two families extend.
-
-    def _assemble(self, factory: NetworkFactory, head: Any) -> None:
-        """Make the built-in networks, before `build` adds to them."""
-        self.policy = factory.policy(head)
-
-    def _remembering_critic(self) -> Network | None:
-        return None
-
-    def _critic_signatures(self) -> dict[str, Signature]:
-        return {}
-
-    def _exported_models(self) -> list[keras.Layer]:
-        return [self.policy]
-
-    def _runs_depth_first(self) -> bool:
-        return False
-
-    def _prepare_training(self) -> None:
-        self._sampler.start(keep_infos=False)
-
-    def _check_budget(self, total_steps: int) -> None:
-        pass
-
-    def _noise_source(self, rng: np.random.Generator) -> NoiseSource:
-        """What makes actions random outside training."""
-        return policy_noise(self.policy.head, rng)
-
-    def _forget_traces(self) -> None:
-        """Trace everything again, with what layers and optimizers hold now."""
-        self._compiler.functions.clear()
-        self._descent.forget_traces()
-        self._sampler.forget_traces()
-        self._traced_inference: Inference | None = None
-        self._keras_options = KerasOptions(self._state.models().values(), self._state.optimizers().values())
-
-    def _begin_iteration(self) -> None:
-        self._drop_stale_traces()
-        self._sampler.has_rollout = False
-        self.rng = generator(self.config.seed, Stream.UPDATE, self.iterations, self.communicator.rank)
-        self._sampler.unobserved = []
-
-    def _end_iteration(self) -> None:
-        self._logbook.recorder.settle(self.steps)
-        self._descent.check_all_optimized()
-        for batch in self._sampler.unobserved:
-            self.policy.preprocessor.observe(batch.observations, batch.mask, self.communicator)
-            self._moving_statistics.observe(batch)
-        self._moving_statistics.average(self._learners)
-        self._sampler.unobserved = []
-        self.iterations += 1
-
-    def _row_metrics(self) -> Metrics:
-        """Figures that are computed only when a row is logged."""
-        rates = {name: each.learning_rate for name, each in self._state.optimizers().items() if each.built}
-        named = {name.removesuffix("optimizer") + "learning_rate": np.asarray(rate) for name, rate in rates.items()}
-        return named | self.policy.preprocessor.statistics()
-
-    def _environment_states(self) -> list[dict[str, Any]]:
-        return self._sampler.collector.state()
-
-    def _load_environment_states(self, states: list[dict[str, Any]]) -> None:
-        self._sampler.collector.seed = self.config.seed
-        for row, state in enumerate(states):
-            self._sampler.collector.load_state(row, state)
-
-    def _objects_state(self) -> dict[str, Any]:
-        return {}
-
-    def _load_objects_state(self, state: dict[str, Any]) -> None:
-        pass
-
-    def _replay_state(self) -> list[Any]:
-        return []
-
-    def _share_replay(self, rings: list[Any]) -> list[list[Any]]:
-        return [[] for _ in range(self.communicator.size)]
-
-    def _load_replay_state(self, rings: list[Any]) -> None:
-        pass
-
-    @property
-    def _learners(self) -> Communicator:
-        """The ranks that take gradient steps together."""
-        return self.communicator
-
-    # The rest.
-
-    def _build(self) -> None:
-        config = self.config
-        check_optimizer_settings(config, self._given)
-        observations = observation_layout(self.observation_space, config.image_size, config.image_layout)
-        actions = Layout(self.action_space, "action")
-        factory = NetworkFactory(config, observations, actions, time_limit(self._pool.first))
-        self._assemble(factory, type(self).Head(actions, config))
-        networks = self._state.models()
-        inherited = next(c.build for c in type(self).__mro__ if c.__module__.startswith("tfrl."))  # type: ignore[attr-defined]
-        if type(self).build is not inherited:  # an algorithm needs its own, whether or not a subclass calls it
-            inherited(self)
-        self.build()
-        models = self._state.models()
-        for name, network in networks.items():
-            if models.get(name) is not network:
-                raise UsageError(f"build() replaced self.{name}. Pass your own networks as policy= or critic= instead.")
-        for name, model in models.items():
-            if not model.built:
-                raise UsageError(f"self.{name} has no weights yet. In build(), give it a keras.Input or call it once.")
-        broadcast_variables(self._state.variables().values(), self.communicator)
-
-        # XLA's convolutions on a CPU are many times slower than TensorFlow's own.
-        suits_xla = not has_convolutions(list(models.values())) or has_gpu()
-        xla = suits_xla if config.jit_compile is None else config.jit_compile
-        self._compiler = Compiler(xla, config.run_eagerly, self._learners, self._runs_depth_first())
-        self._descent = Descent(config, self._state, self._learners, self._compiler, self._logbook.recorder)
-        self._moving_statistics = MovingStatistics(list(models.values()))
-        self._agent = Agent(self.policy, self._remembering_critic(), config.action_masks)
-        self._sampler = Sampler(self, self._agent)
-        self._retraces = 0
-        self._forget_traces()
-
-    def _drop_stale_traces(self) -> None:
-        if changed := self._keras_options.changed():
-            self._forget_traces()
-            self._retraces += 1
-            if self._retraces == 4 and not self.config.run_eagerly:
-                notice(f"Each change of an option such as {changed} compiles the update again, which is slow.")
-
-    @property
-    def _inference(self) -> Inference:
-        self._drop_stale_traces()
-        if self._traced_inference is None:
-            self._traced_inference = Inference(self._agent, self._critic_signatures(), is_one_of(self._pool.first))
-        return self._traced_inference
-
-    @functools.cached_property
-    def _prediction_noise(self) -> NoiseSource:
-        return self._noise_source(generator(self.config.seed, Stream.PREDICTION))
-
-    def _check_whole(self) -> None:
-        if self.inference_only:
-            raise UsageError("This trainer holds only its networks. Load it without inference_only or best.")
-
-
-def _count(name: str, value: Any, low: int = 1, high: int | None = None) -> int:
-    return Setting(name, int, False, None, low=low, high=high).read(value)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import keras
 import pytest
+from tfrl.config.trust import untrusted_names
 
 import tfrl
 from tests.support.envs import Noise
 from tests.support.trainers import python, small
-from tfrl.config.trust import untrusted_names
 
 
 @pytest.fixture(scope="module")

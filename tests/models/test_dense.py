@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.internals.dense import Dense
+from tfrl.models.dense import Dense
 
 
 def test_the_layer_has_the_first_and_second_derivatives_of_a_plain_one():

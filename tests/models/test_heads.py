@@ -9,7 +9,7 @@ from tests.support.envs import NESTED_ACTIONS, SKILLS
 from tfrl.data.batches import Random
 from tfrl.envs.spaces import Layout
 from tfrl.models.heads import StochasticHead
-from tfrl.models.unit_heads import BoxHead, SkillHead, SquashedGaussianHead
+from tfrl.models.off_policy_heads import BoxHead, SkillHead, SquashedGaussianHead
 
 
 def head_of(kind, space, **settings):

@@ -4,15 +4,17 @@ import pytest
 import tensorflow as tf
 
 from tfrl.models.factory import seeded_layers
-from tfrl.models.keyed import Keyed
-from tfrl.models.memory import Gated, Recurrent
+from tfrl.models.keyed import KeyedMemory
+from tfrl.models.memory import GatedMemory, RecurrentMemory
 from tfrl.models.snail import Snail
 
 KINDS = {
-    "gru": lambda: Gated("gru", 3, 8),
-    "lstm": lambda: Gated("lstm", 3, 8),
-    "own": lambda: Recurrent(keras.layers.StackedRNNCells([keras.layers.SimpleRNNCell(2), keras.layers.LSTMCell(3)])),
-    "keyed": lambda: Keyed(Gated("lstm", 2, 8)),
+    "gru": lambda: GatedMemory("gru", 3, 8),
+    "lstm": lambda: GatedMemory("lstm", 3, 8),
+    "own": lambda: RecurrentMemory(
+        keras.layers.StackedRNNCells([keras.layers.SimpleRNNCell(2), keras.layers.LSTMCell(3)])
+    ),
+    "keyed": lambda: KeyedMemory(GatedMemory("lstm", 2, 8)),
     "snail": lambda: Snail(6, 2),
 }
 STARTS = np.array([[1, 0, 0, 0, 0, 0, 1, 0], [1, 0, 1, 0, 0, 1, 0, 0]], bool)
@@ -61,6 +63,6 @@ def test_a_later_input_changes_no_earlier_output_and_none_of_another_episode(cas
 
 def test_looking_ahead_continues_the_episode_that_each_step_is_in(case):
     memory, features, state = case
-    now, ahead = memory.look_ahead(features, -features, STARTS, state)
+    now, ahead = memory.unroll_with_next(features, -features, STARTS, state)
     np.testing.assert_allclose(now, stepped(memory, features, state), rtol=1e-4, atol=1e-5)
     np.testing.assert_allclose(ahead, stepped(memory, features, state, -features), rtol=1e-4, atol=1e-5)

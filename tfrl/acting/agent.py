@@ -1,85 +1,84 @@
 """The one graph that acts, for the collector, `predict` and the export alike."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.common.errors import NumericalError
-from tfrl.common.variables import read
+from tfrl.common.types import Nested, Tensors
+from tfrl.models.heads import Head
 from tfrl.models.networks import Network, Policy
 
-Tensors = dict[str, tf.Tensor]
+
+class Decision(NamedTuple):
+    """What an agent does for a batch of observations."""
+
+    #: The parts of the action as the environment takes them.
+    env_actions: list[tf.Tensor]
+    #: The parts of the action as batches store them.
+    actions: list[tf.Tensor]
+    #: `None` without memory.
+    next_state: tf.Tensor | None
 
 
 class Agent:
-    """A pure function of weights, raw observations, state and noise.
+    """Acting, as a pure function of weights, raw observations, memory and noise. `Trainer.signatures` gets it.
 
-    A critic with a memory of its own is stepped beside the policy, so that one `state` serves both.
+    A critic with a memory of its own is stepped beside the policy, so that one `state` holds both memories.
     """
 
-    def __init__(self, policy: Policy, remembering_critic: Network | None, masked: bool) -> None:
-        self.policy, self.head, self.critic = policy, policy.head, remembering_critic
-        self.observations, self.actions = policy.preprocessor.layout, policy.head.layout
+    def __init__(self, policy: Policy[Head], recurrent_critic: Network | None, masked: bool) -> None:
+        self.policy = policy
+        self.head = policy.head
+        #: The layouts of the two spaces.
+        self.observations = policy.preprocessor.layout
+        self.actions = policy.head.layout
         self.masked = masked
-        self.state_size = policy.state_size + (0 if self.critic is None else self.critic.state_size)
-
-    @property
-    def networks(self) -> list[Network]:
-        return [self.policy] if self.critic is None else [self.policy, self.critic]
+        self.networks: list[Network] = [policy] if recurrent_critic is None else [policy, recurrent_critic]
+        self.state_size = sum(network.state_size for network in self.networks)
+        self._recurrent_critic = recurrent_critic
 
     @property
     def input_dtypes(self) -> list[np.dtype]:
         """Those of the observation's parts, and of the action mask if there is one."""
-        return self.policy.preprocessor.dtypes + ([np.dtype(bool)] if self.masked else [])
+        mask_dtypes = [np.dtype(bool)] if self.masked else []
+        return self.policy.preprocessor.dtypes + mask_dtypes
 
-    def specs(self, resized: bool = False, mask: bool = True) -> dict[str, tf.TensorSpec]:
+    def input_specs(self, resized: bool = False, with_mask: bool = True) -> dict[str, tf.TensorSpec]:
         """The inputs, by name and in order: the observation's parts, the action mask and the state."""
-        shapes: dict[str, Any] = {
-            part.name: (part.stored_shape if resized else part.shape, dtype)
-            for part, dtype in zip(self.observations.parts, self.policy.preprocessor.dtypes, strict=True)
-        }
-        if self.masked and mask:
-            shapes["action_mask"] = ([self.actions.mask_size], tf.bool)
+        specs = {}
+        for part, dtype in zip(self.observations.parts, self.policy.preprocessor.dtypes, strict=True):
+            shape = part.stored_shape if resized else part.shape
+            specs[part.name] = tf.TensorSpec([None, *shape], dtype, part.name)
+        if self.masked and with_mask:
+            specs["action_mask"] = tf.TensorSpec([None, self.actions.mask_size], tf.bool, "action_mask")
         if self.state_size:
-            shapes["state"] = ([self.state_size], tf.float32)
-        return {name: tf.TensorSpec([None, *shape], dtype, name) for name, (shape, dtype) in shapes.items()}
+            specs["state"] = tf.TensorSpec([None, self.state_size], tf.float32, "state")
+        return specs
 
-    def observation(self, inputs: Tensors) -> Any:
+    def action_specs(self) -> dict[str, tf.TensorSpec]:
+        """The parts of an action as the environment takes it, for a signature with actions among its inputs."""
+        return {part.name: tf.TensorSpec([None, *part.shape], part.dtype, part.name) for part in self.actions.parts}
+
+    def observation_in(self, inputs: Tensors) -> Nested:
+        """The nested observation among a signature's inputs."""
         return self.observations.join([inputs[part.name] for part in self.observations.parts])
 
-    def policy_state(self, state: Any) -> Any:
-        return state if self.critic is None else state[:, : self.policy.state_size]
+    def state_of(self, network: Network, state: tf.Tensor | None) -> tf.Tensor | None:
+        """The columns of the agent's `state` that belong to one network's memory."""
+        if self._recurrent_critic is None or state is None:
+            return state
+        if network is self._recurrent_critic:
+            return state[:, self.policy.state_size :]
+        return state[:, : self.policy.state_size]
 
-    def critic_state(self, state: Any) -> Any:
-        return state if self.critic is None else state[:, self.policy.state_size :]
-
-    def act(self, inputs: Tensors, noise: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor], Any]:
-        """The action's parts for the environment, its parts as batches store them, and the next state."""
-        observation, state = self.observation(inputs), inputs.get("state")
-        outputs, next_state = self.policy.step(observation, self.policy_state(state))
-        if self.critic is not None:
-            next_state = tf.concat([next_state, self.critic.step(observation, self.critic_state(state))[1]], -1)
-        stored = self.head.act(outputs, noise, inputs.get("action_mask"))
-        return self.head.for_environment(stored), stored, next_state
-
-
-def float_weights(models: Sequence[keras.Layer]) -> list[keras.Variable]:
-    """The float32 weights of some models, each once."""
-    unique = {id(weight): weight for model in models for weight in model.weights if weight.dtype == "float32"}
-    return list(unique.values())
-
-
-def check_weights_are_finite(models: Sequence[keras.Layer], consequence: str) -> None:
-    """A discrete policy with NaN weights would go on choosing its first action without a sign."""
-    for weight in float_weights(models):
-        if not np.isfinite(read(weight)).all():
-            raise NumericalError(f"The weight {weight.path} holds NaN or infinity, so {consequence}.")
-
-
-def with_weights(weights: Sequence[keras.Variable], values: Sequence[Any], function: Callable[[], Any]) -> Any:
-    """Call `function` as if `weights` had these `values`."""
-    with keras.StatelessScope(list(zip(weights, values, strict=True)), initialize_variables=False):
-        return function()
+    def act(self, inputs: Tensors, noise: tf.Tensor) -> Decision:
+        """Decide on the inputs that `input_specs` names. Zero noise gives the deterministic action."""
+        observation = self.observation_in(inputs)
+        state = inputs.get("state")
+        outputs, next_state = self.policy.step(observation, self.state_of(self.policy, state))
+        if (critic := self._recurrent_critic) is not None:
+            _, critic_state = critic.step(observation, self.state_of(critic, state))
+            next_state = tf.concat([next_state, critic_state], -1)
+        actions = self.head.act(outputs, noise, inputs.get("action_mask"))
+        return Decision(self.head.for_environment(actions), actions, next_state)

@@ -1,178 +1,134 @@
-"""The policy and the critic as functions of named inputs: what `predict` calls and the export holds."""
+"""The policy and the critic as functions of named inputs: what `predict` calls, and what an export holds."""
 
-from collections.abc import Callable, Container
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
+import keras
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
+from gymnasium import spaces
 
-from tfrl.acting.agent import Agent, Tensors
+from tfrl.acting.agent import Agent
 from tfrl.acting.behaviours import NoiseSource
-from tfrl.common.errors import UsageError
-from tfrl.envs.masks import MaskReader
-from tfrl.envs.spaces import Layout, Part, fits_float32
-from tfrl.envs.trials import TRIAL_KEYS, is_trial_space
+from tfrl.acting.inputs import InputReader
+from tfrl.common.errors import UsageError, suggestion
+from tfrl.common.types import Arrays, Nested, Tensors
+from tfrl.envs.skills import as_one_of
 
-Arrays = dict[str, np.ndarray]
+NamedArrays = dict[str, np.ndarray]
 
 
 class Signature(NamedTuple):
+    """A named function that an export holds beside the policy. Return some from `Trainer.signatures`."""
+
+    #: From inputs to outputs. Each has a batch axis.
     function: Callable[[Tensors], Tensors]
+    #: The inputs, usually from `agent.input_specs()`.
     specs: dict[str, tf.TensorSpec]
+    #: The models whose weights the function reads.
+    models: Sequence[keras.Layer]
+    #: If false, it is only for `Trainer.call_signature`.
+    is_exported: bool = True
 
 
 class Inference:
-    """Checks and batches what users pass, and runs the signatures on the live weights."""
+    """Runs the policy's signatures, and the `other_signatures`, on the live weights."""
 
-    def __init__(self, agent: Agent, critic_signatures: dict[str, Signature], one_of: bool) -> None:
-        self.agent, self._one_of = agent, one_of
-        head, specs = agent.head, agent.specs()
+    def __init__(self, agent: Agent, other_signatures: Mapping[str, Signature], one_of: spaces.OneOf | None) -> None:
+        self.agent = agent
+        self._one_of = one_of
+        self._reader = InputReader(agent, one_of)
+        specs = agent.input_specs()
+        self._signatures = {"serving_default": Signature(self._act_deterministically, specs, agent.networks)}
+        if agent.head.policy_noise_size:
+            self._signatures["sample"] = Signature(self._act_by_sampling, specs, agent.networks)
+        self._signatures |= other_signatures
+        noise_spec = tf.TensorSpec([None, agent.head.noise_size])
+        self._signatures["act"] = Signature(self._act, specs | {"noise": noise_spec}, agent.networks, is_exported=False)
+        self._traced: dict[str, tf.types.experimental.ConcreteFunction] = {}
 
-        def rows(inputs: Tensors) -> tf.Tensor:
-            return tf.shape(inputs[agent.observations.parts[0].name])[0]
+    @property
+    def exported_signatures(self) -> dict[str, Signature]:
+        return {name: signature for name, signature in self._signatures.items() if signature.is_exported}
 
-        self.signatures = {
-            "serving_default": Signature(lambda x: self._act(x, tf.zeros([rows(x), head.noise_size])), specs)
-        }
-        if head.randomness:
-            self.signatures["sample"] = Signature(lambda x: self._act(x, head.draw_in_graph(rows(x))), specs)
-        self.signatures |= critic_signatures
-        noise = tf.TensorSpec([None, head.noise_size])
-        self._with_noise = Signature(lambda x: self._act(x, x["noise"]), specs | {"noise": noise})
-        self._traced: dict[str, Any] = {}
-
-    def run(self, name: str, inputs: Arrays) -> Arrays:
-        """Run a signature. The name `act` takes its noise as an input."""
-        function, specs = self._with_noise if name == "act" else self.signatures[name]
+    def run(self, name: str, inputs: NamedArrays) -> NamedArrays:
+        """Run a signature on arrays that fit it. `act` is the policy with its noise as an input."""
+        function, specs, *_ = self._signatures[name]
         if name not in self._traced:
-            flat = tf.function(lambda *arrays: function(dict(zip(specs, arrays, strict=True))), autograph=False)
-            self._traced[name] = flat.get_concrete_function(*specs.values())
+            positional = tf.function(lambda *arrays: function(dict(zip(specs, arrays, strict=True))), autograph=False)
+            self._traced[name] = positional.get_concrete_function(*specs.values())
         outputs = self._traced[name](*(tf.constant(inputs[key]) for key in specs))
         return {key: value.numpy() for key, value in outputs.items()}
 
+    def call(
+        self,
+        name: str,
+        observation: Nested,
+        state: npt.ArrayLike | None,
+        action: Nested,
+        mask: Nested,
+        previous: Mapping[str, Nested],
+    ) -> NamedArrays:
+        """Run a signature on what a user passed. The outputs have a batch axis if the inputs had one."""
+        if name not in self._signatures:
+            raise UsageError(f"There is no signature {name!r}.{suggestion(name, self.exported_signatures)}")
+        inputs = self._reader.read(observation, state, previous)
+        specs = self._signatures[name].specs
+        if self.agent.actions.parts[0].name in specs:
+            inputs.arrays.update(self._reader.read_action(action, inputs.batch_shape))
+        if "action_mask" in specs:
+            inputs.arrays.update(self._reader.read_mask(mask, inputs))
+        outputs = self.run(name, inputs.arrays)
+        return outputs if inputs.batch_shape else {key: array[0] for key, array in outputs.items()}
+
     def predict(
-        self, observation: Any, state: Any, noise: NoiseSource | None, mask: Any, previous: dict[str, Any]
-    ) -> tuple[Any, Any]:
+        self,
+        observation: Nested,
+        state: npt.ArrayLike | None,
+        mask: Nested,
+        previous: Mapping[str, Nested],
+        noise_source: NoiseSource | None,
+    ) -> tuple[Nested, np.ndarray | None]:
+        """The action in the environment's own types, and the next state."""
         agent = self.agent
-        inputs, batch = self.read(observation, state, previous)
-        rows = batch[0] if batch else 1
-        if agent.masked != (mask is not None):
-            raise UsageError(
-                "This policy was trained with action_masks, so pass action_mask." if agent.masked
-                else "action_mask would be ignored: this policy was trained without action_masks."
-            )  # fmt: skip
-        if agent.masked:
-            reader = MaskReader(agent.actions)
-            inputs["action_mask"] = reader.checked(reader.flat(mask, batch)).reshape(rows, -1)
-        if noise is None:
-            inputs["noise"] = np.zeros((rows, agent.head.noise_size), np.float32)
+        inputs = self._reader.read(observation, state, previous)
+        if noise_source is None:
+            noise = np.zeros((inputs.rows, agent.head.noise_size), np.float32)
         else:
-            inputs["noise"] = noise([inputs[part.name] for part in agent.observations.parts])
-        outputs = self.run("act", inputs)
-        parts = [outputs[part.name].astype(part.space.dtype) for part in agent.actions.parts]
-        state = outputs.get("next_state")
-        if batch and not self._one_of:
-            return agent.actions.join(parts), state
-        actions = [self._one_action(parts, row) for row in range(rows)]
-        return (actions, state) if batch else (actions[0], None if state is None else state[0])
+            noise = noise_source([inputs.arrays[part.name] for part in agent.observations.parts])
+        outputs = self.run("act", inputs.arrays | self._reader.read_mask(mask, inputs) | {"noise": noise})
+        parts = [outputs[part.name].astype(part.env_dtype) for part in agent.actions.parts]
+        next_state = outputs.get("next_state")
+        if not inputs.batch_shape:
+            return self._action_in_row(parts, 0), None if next_state is None else next_state[0]
+        if self._one_of is not None:  # its actions have different shapes, so a batch of them is a list
+            return [self._action_in_row(parts, row) for row in range(inputs.rows)], next_state
+        return agent.actions.join(parts), next_state
 
-    def read(self, observation: Any, state: Any, previous: dict[str, Any]) -> tuple[Arrays, tuple[int, ...]]:
-        """Named inputs with a batch axis, and that axis as it was given: `(n,)` or `()`."""
-        layout = self.agent.observations
-        given = {key: value for key, value in previous.items() if value is not None}
-        trial = is_trial_space(layout.space)
-        if unknown := given.keys() - (TRIAL_KEYS[1:] if trial else ()):
-            raise UsageError(
-                f"This policy takes no {', '.join(sorted(unknown))}. Only one trained on trials has previous_* inputs."
-            )
-        if trial and not (isinstance(observation, dict) and observation.keys() == set(TRIAL_KEYS)):
-            if len(given) < 3 and state is not None and np.any(state):
-                raise UsageError(
-                    "Within a trial, pass previous_action, previous_reward and previous_done with the state."
-                )
-            if self._one_of and "previous_action" in given:
-                given["previous_action"] = self._as_tuple(given["previous_action"])
-            observation = {"observation": observation} | given
-        present = [part for part in layout.parts if not trial or part.path[0] in observation]
-        inputs, batch = read_parts(present, observation, self.agent.policy.preprocessor.float64_parts)
-        rows = batch[0] if batch else 1
-        inputs = {
-            part.name: np.asarray(inputs.get(part.name, np.zeros((rows, *part.shape))), dtype)
-            for part, dtype in zip(layout.parts, self.agent.input_dtypes, strict=False)
-        }
+    def _act(self, inputs: Tensors) -> Tensors:
+        decision = self.agent.act(inputs, inputs["noise"])
+        outputs = {}
+        for part, values in zip(self.agent.actions.parts, decision.env_actions, strict=True):
+            outputs[part.name] = tf.cast(values, tf.float32 if part.env_dtype == np.float64 else part.env_dtype)
+        if decision.next_state is not None:
+            outputs["next_state"] = decision.next_state
+        return outputs
 
-        size = self.agent.state_size
-        if state is not None and not size:
-            raise UsageError("This policy has no memory, so its state must be None.")
-        inputs["state"] = np.zeros((rows, size), np.float32) if state is None else np.atleast_2d(np.float32(state))
-        if not np.isfinite(inputs["state"]).all():
-            raise UsageError("The state holds NaN or infinity.")
-        if inputs["state"].shape != (rows, size):
-            raise UsageError(
-                f"The state has shape {np.shape(state)}, and this policy needs {(*batch, size)}. "
-                "Pass the state that predict returned, or None at the start."
-            )
-        return inputs, batch
+    def _act_deterministically(self, inputs: Tensors) -> Tensors:
+        return self._act(inputs | {"noise": tf.zeros([self._batch_size(inputs), self.agent.head.noise_size])})
 
-    def read_action(self, action: Any, batch: tuple[int, ...]) -> Arrays:
-        inputs, its_batch = read_parts(self.agent.actions.parts, self._as_tuple(action) if self._one_of else action)
-        if its_batch != batch:
-            raise UsageError(f"The observations have the batch shape {batch}, and the actions {its_batch}.")
-        return {part.name: inputs[part.name].astype(part.dtype) for part in self.agent.actions.parts}
+    def _act_by_sampling(self, inputs: Tensors) -> Tensors:
+        return self._act(inputs | {"noise": self.agent.head.draw_in_graph(self._batch_size(inputs))})
 
-    def _act(self, inputs: Tensors, noise: tf.Tensor) -> Tensors:
-        action, _, state = self.agent.act(inputs, noise)
-        outputs = {
-            part.name: tf.cast(values, tf.float32 if part.space.dtype == np.float64 else part.space.dtype)
-            for part, values in zip(self.agent.actions.parts, action, strict=True)
-        }
-        return outputs if state is None else outputs | {"next_state": state}
+    def _batch_size(self, inputs: Tensors) -> tf.Tensor:
+        return tf.shape(inputs[self.agent.observations.parts[0].name])[0]
 
-    def _one_action(self, parts: list[np.ndarray], row: int) -> Any:
+    def _action_in_row(self, parts: Arrays, row: int) -> Nested:
         layout = self.agent.actions
-        action = layout.join(
-            [a[row] if part.is_discrete else a[row, ...] for part, a in zip(layout.parts, parts, strict=True)]
-        )
-        return (action[0], action[1][action[0]]) if self._one_of else action
-
-    def _as_tuple(self, action: Any) -> Any:
-        """One `OneOf` action, or a list of them, with zeros for the options not chosen."""
-        if isinstance(action, list):
-            return [self._as_tuple(each) for each in action]
-        options = self.agent.actions.space[1]  # type: ignore[index]
-        return action[0], tuple(action[1] if i == action[0] else np.zeros(o.shape) for i, o in enumerate(options))
-
-
-def read_parts(parts: list[Part], value: Any, need_float64: Container[str] = ()) -> tuple[Arrays, tuple[int, ...]]:
-    """The float64 arrays of one nested value, a nested batch, or a list of nested values."""
-    listed = bool(parts[0].path) and isinstance(value, list) and bool(value) and isinstance(value[0], dict | tuple)
-    arrays, batches = {}, set()
-    for part in parts:
-        try:
-            given = np.asarray([part.pick(each) for each in value] if listed else part.pick(value))
-            array = given.astype(np.float64)
-        except (KeyError, IndexError, TypeError, ValueError):
-            raise UsageError(
-                f"Found no array for {part.name}, which is in {part.space}. "
-                "If this came from env.reset(), pass only the first of its two results."
-            ) from None
-        if given.dtype == np.float32 and part.name in need_float64:
-            raise UsageError(f"{part.name} varies too little beside its mean for float32. Pass it as float64.")
-        batch = array.shape[: max(array.ndim - len(part.shape), 0)]
-        if len(batch) > 1 or array.shape != (*batch, *part.shape):
-            raise UsageError(
-                f"{part.name} has shape {array.shape}. It needs {part.shape}, or a batch axis before that."
-            )
-        if not part.is_float and not part.holds(array):
-            raise UsageError(f"{part.name} has a value that is not a whole number within {part.space}.")
-        if part.is_float and not fits_float32(array).all():
-            raise UsageError(f"{part.name} holds NaN or infinity.")
-        arrays[part.name] = array.reshape(-1, *part.shape)
-        batches.add(batch)
-    if len(batches) > 1:
-        raise UsageError(f"The inputs have different batch sizes: {sorted(batches)}.")
-    return arrays, batches.pop()
-
-
-def action_specs(layout: Layout) -> dict[str, tf.TensorSpec]:
-    return {part.name: tf.TensorSpec([None, *part.shape], part.dtype, part.name) for part in layout.parts}
+        # The ellipsis keeps a Box of shape () an array.
+        values = [
+            array[row] if part.is_discrete else array[row, ...] for part, array in zip(layout.parts, parts, strict=True)
+        ]
+        action = layout.join(values)
+        return action if self._one_of is None else as_one_of(action)

@@ -1,19 +1,30 @@
+from typing import TypeAlias
+
 import tensorflow as tf
 
 from tfrl import ops
 from tfrl.algorithms.off_policy import OffPolicyTrainer
-from tfrl.config.base import Metrics
+from tfrl.common.types import Metrics
 from tfrl.config.off_policy import DDPGConfig
 from tfrl.data.batches import Transitions
+from tfrl.models.networks import Policy
+from tfrl.models.off_policy_heads import BoxHead
 
 #: The tanh of this is 0.995, and its slope there 0.01.
 SATURATED = 3.0
 
 
 class DDPG(OffPolicyTrainer):
-    """Deep deterministic policy gradient (Lillicrap et al., 2016)."""
+    """Deep deterministic policy gradient (Lillicrap et al., 2016).
 
-    Config = DDPGConfig
+        tfrl.DDPG("Pendulum-v1").train()
+
+    The arguments are those of `tfrl.Trainer`, and the settings those of `DDPG.Config`.
+    """
+
+    Config: TypeAlias = DDPGConfig
+
+    policy: Policy[BoxHead]
 
     def critic_target(self, batch: Transitions) -> tf.Tensor:
         """r + γ Q′(s′, μ′(s′)), with the least Q′ where there are several."""

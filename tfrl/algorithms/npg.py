@@ -1,21 +1,33 @@
+from typing import TypeAlias
+
 import keras
 import tensorflow as tf
 
 from tfrl import ops
 from tfrl.algorithms.on_policy import OnPolicyTrainer
 from tfrl.common.errors import UsageError
-from tfrl.config.base import Metrics, scheduled
+from tfrl.common.types import Metrics, Scalar
+from tfrl.config.base import scheduled
 from tfrl.config.on_policy import NPGConfig
 from tfrl.data.batches import Rollout
 from tfrl.data.minibatches import Plan
+from tfrl.models.factory import NetworkFactory
+from tfrl.models.heads import Head
 
 
 class NPG(OnPolicyTrainer):
-    """The natural policy gradient (Kakade, 2001), with its step sized by a KL."""
+    """The natural policy gradient (Kakade, 2001), with its step sized by a KL.
 
-    Config = NPGConfig
+        tfrl.NPG("CartPole-v1").train()
 
-    def build(self) -> None:
+    The arguments are those of `tfrl.Trainer`, and the settings those of `NPG.Config`.
+    """
+
+    Config: TypeAlias = NPGConfig
+
+    def build_networks(self, factory: NetworkFactory, head: Head) -> None:
+        """Refuse networks that a natural-gradient step cannot train."""
+        super().build_networks(factory, head)
         if {id(variable) for variable in self.policy_variables} & {id(variable) for variable in self.critic_variables}:
             raise UsageError(
                 "Your policy and critic share weights, so the critic's update would move the policy out of its "
@@ -53,7 +65,7 @@ class NPG(OnPolicyTrainer):
         self.move_policy(start + step)
         self.record({"policy_grad_norm": tf.norm(gradient), "step_norm": tf.norm(step)})
 
-    def trust_region(self, batch: Rollout) -> float | tf.Tensor:
+    def trust_region(self, batch: Rollout) -> Scalar:
         """The KL of one step, at this point of the run."""
         return scheduled(self.config.target_kl, self.config.final_target_kl, batch.progress)
 
@@ -65,14 +77,15 @@ class NPG(OnPolicyTrainer):
         """F v, where the Fisher matrix F is the Hessian of the KL at the policy that acted."""
 
         def kl(parameters: tf.Tensor) -> tf.Tensor:
-            old, new = map(self.policy.head.distribution, (batch.parameters, parameters))
-            return batch.mean(old.kl_divergence(new))
+            old_policy = self.policy.head.distribution(batch.parameters)
+            return batch.mean(old_policy.kl_divergence(self.policy.head.distribution(parameters)))
 
         return self.over_ranks(
             lambda: ops.fisher_product(lambda: self.parameters(batch), kl, self.trainable_policy_variables, vector)
         )
 
     def move_policy(self, weights: tf.Tensor) -> None:
+        """Assign the policy's trainable variables from one vector."""
         variables = self.trainable_policy_variables
         for variable, value in zip(variables, ops.unflatten(weights, variables), strict=True):
             variable.assign(value)

@@ -1,66 +1,86 @@
 """The on-policy family: advantages from a fresh rollout, then passes of the policy and the critic."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
-import keras
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
 from tfrl import ops
-from tfrl.acting.agent import Tensors
+from tfrl.acting.agent import Agent
 from tfrl.acting.inference import Signature
 from tfrl.algorithms.actor_critic import ActorCritic
-from tfrl.algorithms.baselines import make_baseline
+from tfrl.algorithms.baselines import SharedBaseline
 from tfrl.common.errors import UsageError
-from tfrl.common.plain_data import load_plain_state, name_unsaved, plain_state, unsaved
-from tfrl.config.base import Metrics, scheduled
+from tfrl.common.stateful import Scope
+from tfrl.common.types import Array, Metrics, Nested, Scalar, Tensors
+from tfrl.config.base import scheduled
 from tfrl.config.on_policy import OnPolicyConfig
-from tfrl.data.batches import Rollout, without_junk
-from tfrl.data.minibatches import Plan, minibatch, plan_minibatches, whole_batch
-from tfrl.envs.limits import time_limit
-from tfrl.envs.trials import is_trial_space
-from tfrl.learning.compiler import compiled
-from tfrl.learning.learner import evaluate_loss
-from tfrl.learning.passes import run_passes
+from tfrl.config.optional import OptionalSettings
+from tfrl.data.batches import Rollout
+from tfrl.data.minibatches import Plan
+from tfrl.data.padding import padded_length, zero_padding
+from tfrl.envs.task import Task
+from tfrl.learning.hook_errors import evaluate_loss
 from tfrl.models.factory import NetworkFactory
-from tfrl.models.networks import Network
-from tfrl.run.rollout_files import save_rollout
+from tfrl.models.heads import Distribution, Head, StochasticHead
+from tfrl.models.networks import Critic, Network, Policy
+from tfrl.models.value_heads import ScalarValueHead
+from tfrl.run.rollout_files import RolloutFiles
+from tfrl.trainer import compiled
 
 
-class OnPolicyTrainer(ActorCritic):
-    """Subclass this and write `policy_loss`. A `Config` with `update_epochs` gets minibatch passes."""
+class _Values(NamedTuple):
+    """The value of each step's observation, and of its next observation."""
 
-    Config = OnPolicyConfig
+    current: Array
+    next: Array
+
+
+class OnPolicyTrainer(ActorCritic[Rollout]):
+    """The base of VPG, NPG, TRPO and PPO. For a new algorithm of this family, subclass it and write `policy_loss`.
+
+    The policy takes one step on each rollout, or passes of minibatches if the `Config` has `update_epochs`.
+    """
+
+    Config: TypeAlias = OnPolicyConfig
+
+    policy: Policy[StochasticHead]
     #: The value network, or `None` where `baseline` is another estimate.
-    critic: Any
-    _baseline: Any
+    critic: Critic | None
+
+    # The hooks.
 
     def collect(self) -> Rollout:
+        """One rollout of `rollout_steps`."""
         batch = self.rollout(self.config.rollout_steps, self.config.finishes_episodes)
         if self.config.sequence_model == "snail":
-            self._check_episode_bound(batch)
-        if self.config.keep_episodes and self._folder is not None:
-            save_rollout(self._folder.path, self.steps, self._agent, batch, self.communicator)
+            self._check_fits_snail(batch)
+        if self._rollout_files is not None:
+            self._rollout_files.write(batch, self.steps)
         return batch
 
     def update(self, batch: Rollout) -> Metrics | None:
-        config = self.config
+        """Estimate advantages, then improve the policy, and then the critic or the baseline."""
+        size = self._minibatch_size(batch)
+        epochs = OptionalSettings.of(self.config).update_epochs
         policy_plan = (
-            self._plan(batch, config.update_epochs) if hasattr(config, "update_epochs") else whole_batch(1, self.rng)
+            self.plan_minibatches(batch, 1, 0) if epochs is None else self.plan_minibatches(batch, epochs, size)
         )
-        critic_plan = self._plan(batch, self._critic_passes)
-        if self.critic is not None:
+        critic_plan = self.plan_minibatches(batch, self._critic_epochs, size)
+        if self._baseline is None:
             self._learn(batch, policy_plan, critic_plan)
             return None
-        features, following = self._flat(batch.observations), self._flat(batch.next_observations)
-        steps, mask = batch.episode_steps.ravel(), batch.mask.ravel()
-        estimates = [self._baseline.predict(features, steps), self._baseline.predict(following, steps + 1)]
-        returns = self._learn(
-            batch, policy_plan, critic_plan, np.array(estimates, np.float32).reshape(2, *batch.mask.shape)
+        features = self._flat_features(batch.observations).numpy()
+        next_features = self._flat_features(batch.next_observations).numpy()
+        values = _Values(
+            current=self._baseline.predict(features, batch.episode_steps).astype(np.float32),
+            next=self._baseline.predict(next_features, batch.episode_steps + 1).astype(np.float32),
         )
-        shares = self.communicator.gather_all((features[mask], steps[mask], np.ravel(returns)[mask]))
-        self._baseline.fit(*map(np.concatenate, zip(*shares, strict=True)))
+        returns = np.asarray(self._learn(batch, policy_plan, critic_plan, values))
+        self._baseline.fit(features[batch.mask], batch.episode_steps[batch.mask], returns[batch.mask])
         return None
 
     def update_policy(self, batch: Rollout, plan: Plan) -> None:
@@ -69,206 +89,255 @@ class OnPolicyTrainer(ActorCritic):
 
     def critic_loss(self, batch: Rollout) -> tuple[tf.Tensor, Metrics]:
         """The squared error of the values, on PopArt's scale."""
-        errors = self.popart.errors(self.values(batch), batch.returns)
-        return batch.mean(tf.square(errors)), {}
+        critic = self._value_network()
+        return batch.mean(critic.value_head.loss(self.outputs_of(critic, batch)[..., 0], batch.returns)), {}
+
+    # Tools for the hooks.
 
     def descend(self, batch: Rollout, plan: Plan, stop: Callable[[], tf.Tensor] | None = None) -> tf.Tensor:
         """Take the planned gradient steps on `policy_loss`, asking `stop` after each pass. Returns the passes made."""
-        shared = self.config.share_network
-        loss = self._joint_loss if shared else self.policy_loss
-        variables = self.policy_variables + (self.critic_variables if shared else [])
+        is_shared = self.config.share_network
+        loss = self._joint_loss if is_shared else self.policy_loss
+        variables = self.policy_variables + self.critic_variables if is_shared else self.policy_variables
 
-        def step(epoch: tf.Tensor, index: tf.Tensor) -> None:
-            self.minimize(lambda: loss(minibatch(batch, plan, epoch, index)), variables, self.policy_optimizer)
+        def step(minibatch: Rollout) -> None:
+            self.minimize(lambda: loss(minibatch), variables, self.policy_optimizer)
 
-        return run_passes(plan, plan.seeds.shape[0], step, stop)
+        return self.for_each_minibatch(batch, plan, step, stop)
 
     def values(self, batch: Rollout) -> tf.Tensor:
         """The critic's value of each step now, in units of scaled reward."""
-        features = self._features.get(self.critic, batch, self._agent.critic_state(batch.state))
-        return self.popart.denormalize(self.critic.output_layer(features)[..., 0])
+        critic = self._value_network()
+        return critic.value_head.mean(self.outputs_of(critic, batch)[..., 0])
 
-    def entropy_bonus(self, policy: Any, batch: Rollout) -> Any:
+    def entropy_bonus(self, policy: Distribution, batch: Rollout) -> Scalar:
         """The mean entropy of the distribution `policy`, times its weight at this point of the run."""
-        first, last = self.config.ent_coef, self.config.final_ent_coef
-        return scheduled(first, last, batch.progress) * batch.mean(policy.entropy()) if first or last else 0.0
+        config = self.config
+        if not (config.ent_coef or config.final_ent_coef):
+            return 0.0
+        return scheduled(config.ent_coef, config.final_ent_coef, batch.progress) * batch.mean(policy.entropy())
 
     def kl(self, batch: Rollout) -> tf.Tensor:
         """This rank's share of the mean analytic KL(old ‖ new), from the policy that acted to the present one."""
-        return batch.mean(self.policy.head.distribution(batch.parameters).kl_divergence(self.distribution(batch)))
+        old_policy = self.policy.head.distribution(batch.parameters)
+        return batch.mean(old_policy.kl_divergence(self.distribution(batch)))
 
-    def fixed_weights(self) -> Any:
-        """A context in which no weight changes, so each network runs once for the same observations."""
-        return self._features.open()
+    # What users call.
 
-    def value(self, observation: Any, state: Any = None, action_mask: Any = None, **previous: Any) -> Any:
+    def value(
+        self, observation: Nested, state: npt.ArrayLike | None = None, action_mask: Nested = None, **previous: Nested
+    ) -> np.ndarray:
         """The value of what `predict` takes, in the units of the environment's reward. It does not depend on a mask."""
-        inputs, batch = self._inference.read(observation, state, previous)
-        if self.critic is not None:
-            return self._inference.run("value", inputs)["value"].reshape(batch)[()]
-        features = self._flat(self._agent.observation(inputs))
-        return (self._baseline.predict(features, np.zeros(len(features))) / self.config.reward_scale).reshape(batch)[()]
+        if self._baseline is None:
+            return self.call_signature("value", observation, state, **previous)["value"]
+        features = self.call_signature("baseline_features", observation, state, **previous)["features"]
+        return self._baseline.predict(features, np.zeros(features.shape[:-1])) / self.config.reward_scale
+
+    # What the family builds.
+
+    def build_networks(self, factory: NetworkFactory, head: Head) -> None:
+        """The policy, and a critic or another baseline."""
+        config = self.config
+        self._task = factory.task
+        self.policy = factory.policy(head)
+        popart = self._make_popart()
+        self.critic = None
+        self._baseline = None
+        if config.baseline == "network":
+            shared_torso = self.policy.torso if config.share_network else None
+            self.critic = factory.value_function(ScalarValueHead(popart), shared_torso)
+        else:
+            self._baseline = SharedBaseline(config.baseline, factory.task, self.communicator)
+            self.register_state("baseline", self._baseline, Scope.SHARED, for_inference=True)
+        self.popart = popart
+        critic_variables = [] if self.critic is None else self.critic.trainable_variables
+        self._make_optimizers(self.policy.trainable_variables, critic_variables)
+        self._check_settings_suit(factory.task)
+
+    def recurrent_critic(self) -> Network | None:
+        has_own_memory = self.critic is not None and self.critic.state_size and not self.config.share_network
+        return self.critic if has_own_memory else None
+
+    def prepare_training(self, task: Task) -> None:
+        config = self.config
+        if config.keep_episodes and "keep_episodes" in self.given_settings and config.run_dir is None:
+            raise UsageError("keep_episodes needs a run_dir to keep them in.")
+        self._rollout_files = None
+        if config.keep_episodes and config.run_dir is not None:
+            self._rollout_files = RolloutFiles(config.run_dir, task, self.communicator)
+        if self._baseline is not None:
+            self._baseline.warn_of_unsaved()
+
+    def signatures(self, agent: Agent) -> dict[str, Signature]:
+        """`value`, if there is a critic."""
+        critic = self.critic
+        specs = agent.input_specs(with_mask=False)
+
+        def baseline_features(inputs: Tensors) -> Tensors:
+            return {"features": self._flat_features(agent.observation_in(inputs))}
+
+        if critic is None:
+            return {"baseline_features": Signature(baseline_features, specs, [self.policy], is_exported=False)}
+
+        def value(inputs: Tensors) -> Tensors:
+            outputs, _ = critic.step(agent.observation_in(inputs), agent.state_of(critic, inputs.get("state")))
+            return {"value": critic.value_head.mean(outputs[:, 0]) / self.config.reward_scale}
+
+        return {"value": Signature(value, specs, [critic, self.popart])}
+
+    # The update.
 
     @compiled
-    def _learn(self, batch: Rollout, policy_plan: Plan, critic_plan: Plan, estimates: Any = None) -> tf.Tensor:
-        batch = self._processed(without_junk(batch))
-        filled, features = self._compiler.kernel(lambda: self._as_acted(batch, estimates))
-        batch = self._rescaled(batch._replace(**filled))
+    def _learn(
+        self, batch: Rollout, policy_plan: Plan, critic_plan: Plan, baseline_values: _Values | None = None
+    ) -> tf.Tensor:
+        """The whole update. Returns the returns, for a baseline to fit."""
+        batch = self._process_and_scale(zero_padding(batch))
+        networks = [self.policy] if self.critic is None else [self.policy, self.critic]
+        computed, features = self.on_this_rank(lambda: self._compute_advantages(batch, baseline_values))
+        batch = self._normalize_targets(batch._replace(**computed))
 
-        @self.fixed_weights()
         def losses_before() -> Metrics:
-            for network, known in zip((self.policy, self.critic), features, strict=False):
-                self._features.put(network, batch, known)
-            return self._losses(batch)
+            with self.fixed_weights() as cache:  # PopArt has moved, but only in the output layer
+                for network, its_features in zip(networks, features, strict=True):
+                    cache.put(network, batch, its_features)
+                return self._losses(batch)
 
-        before = self._compiler.kernel(losses_before)
+        def critic_step(minibatch: Rollout) -> None:
+            self.minimize(lambda: self.critic_loss(minibatch), self.critic_variables, self.critic_optimizer)
+
+        before = self.on_this_rank(losses_before)
         self.update_policy(batch, policy_plan)
-
-        def critic_step(epoch: tf.Tensor, index: tf.Tensor) -> None:
-            loss = lambda: self.critic_loss(minibatch(batch, critic_plan, epoch, index))  # noqa: E731
-            self.minimize(loss, self.critic_variables, self.critic_optimizer)
-
-        if self._critic_passes:
-            run_passes(critic_plan, self._critic_passes, critic_step)
-
-        @self.fixed_weights()
-        def report() -> None:
-            changes = {f"{name}_change": loss - before[name] for name, loss in self._losses(batch).items()}
-            self.record(changes | {"kl": self.kl(batch), "entropy": batch.mean(self.distribution(batch).entropy())})
-
-        self._compiler.kernel(report)
+        if self._critic_epochs:
+            self.for_each_minibatch(batch, critic_plan, critic_step)
+        self.on_this_rank(lambda: self._record_changes(batch, before))
         return batch.returns
 
-    def _as_acted(self, batch: Rollout, estimates: Any) -> tuple[dict[str, tf.Tensor], list[tf.Tensor]]:
-        """The fields that come from the networks as they acted, and each network's features."""
-        config, critic, features = self.config, self.critic, []
-        with self.fixed_weights():
-            if critic is None:
-                values, next_values = tf.unstack(estimates)
-            else:
-                state = self._agent.critic_state(batch.state)
-                now, following = critic.features_ahead(batch.observations, batch.next_observations, batch.starts, state)
-                self._features.put(critic, batch, now)
-                values, features = self.values(batch), [now]
-                next_values = self.popart.denormalize(critic.output_layer(following)[..., 0])
+    def _compute_advantages(self, batch: Rollout, values: _Values | None) -> tuple[Tensors, list[tf.Tensor]]:
+        """The batch's fields that come from the networks as they acted, and those networks' features."""
+        config = self.config
+        with self.fixed_weights() as cache:
+            critic_features = []
+            if values is None:
+                critic = self._value_network()
+                features, next_features = critic.features_with_next(
+                    batch.observations, batch.next_observations, batch.starts, self.memory_of(critic, batch)
+                )
+                cache.put(critic, batch, features)
+                critic_features = [features]
+                values = _Values(self.values(batch), critic.value_head.mean(critic.output_layer(next_features)[..., 0]))
             parameters = self.parameters(batch)
-            features.insert(0, self._features.get(self.policy, batch, None))
-        steps = (batch.rewards, values, next_values, batch.terminated, batch.truncated, batch.mask, config.gamma)
-        advantages = ops.generalized_advantages(*steps, config.gae_lambda)
-        gains = advantages if config.value_target == "gae" else ops.generalized_advantages(*steps, 1.0)
-        log_probs = self.policy.head.distribution(parameters).log_prob(batch.actions)
-        filled = {"values": values, "advantages": advantages, "returns": values + gains}
-        return filled | {"parameters": parameters, "log_probs": log_probs}, features
+            policy_features = cache.get(self.policy, batch, self.memory_of(self.policy, batch))
 
-    def _rescaled(self, batch: Rollout) -> Rollout:
-        """Move PopArt and standardise the advantages, by statistics over all ranks."""
-        config, communicator = self.config, self.communicator
-        measured = tf.stack([batch.advantages, batch.returns, batch.values, batch.returns - batch.values], -1)
-        means, variances = ops.masked_moments(measured, batch.mask, communicator.sum)
+        def advantages_for(gae_lambda: float) -> tf.Tensor:
+            return ops.generalized_advantages(
+                batch.rewards, *values, batch.terminated, batch.truncated, batch.mask, config.gamma, gae_lambda
+            )
+
+        advantages = advantages_for(config.gae_lambda)
+        returns = values.current + (advantages if config.value_target == "gae" else advantages_for(1.0))
+        fields = {
+            "values": values.current,
+            "advantages": advantages,
+            "returns": returns,
+            "parameters": parameters,
+            "log_probs": self.policy.head.distribution(parameters).log_prob(batch.actions),
+        }
+        return fields, [policy_features, *critic_features]
+
+    def _normalize_targets(self, batch: Rollout) -> Rollout:
+        """Standardise the advantages, move PopArt and log the values, all by statistics over all ranks."""
+        config = self.config
+        columns = tf.stack([batch.advantages, batch.returns, batch.values, batch.returns - batch.values], -1)
+        means, variances = ops.masked_moments(columns, batch.mask, self.communicator.sum)
+        advantage_mean, return_mean, value_mean, _ = tf.unstack(means)
+        advantage_variance, return_variance, value_variance, error_variance = tf.unstack(variances)
+
         advantages = batch.advantages
         if config.normalize_advantage:
-            advantages = tf.cast(
-                (tf.cast(advantages, tf.float64) - means[0]) / (tf.sqrt(variances[0]) + 1e-8), tf.float32
-            )
+            centred = tf.cast(advantages, tf.float64) - advantage_mean
+            advantages = tf.cast(centred / (tf.sqrt(advantage_variance) + 1e-8), tf.float32)
         if config.positive_advantage:
-            advantages += communicator.max(tf.reduce_max(tf.where(batch.mask, -advantages, -np.inf)))
+            advantages += self.communicator.max(ops.masked_max(-advantages, batch.mask))
         if config.popart and self.critic is not None:
-            self.popart.update(means[1], variances[1], [self.critic.output_layer])
-        extremes = [tf.reduce_max(tf.where(batch.mask, sign * batch.values, -np.inf)) for sign in (-1, 1)]
-        self.record({
-            "min_value": -extremes[0] / config.reward_scale,
-            "max_value": extremes[1] / config.reward_scale,
-            "mean_value": means[2] / config.reward_scale,
-            "std_value": tf.sqrt(variances[2]) / config.reward_scale,
-            "explained_variance": 1 - variances[3] / variances[1],
-        })  # fmt: skip
+            self.popart.update(return_mean, return_variance, [self.critic.output_layer])
+
+        value_metrics = {
+            "min_value": -ops.masked_max(-batch.values, batch.mask),
+            "max_value": ops.masked_max(batch.values, batch.mask),
+            "mean_value": value_mean,
+            "std_value": tf.sqrt(value_variance),
+        }
+        value_metrics = {name: value / config.reward_scale for name, value in value_metrics.items()}
+        self.record(value_metrics | {"explained_variance": 1 - error_variance / return_variance})
         return batch._replace(advantages=ops.zero_padding(advantages, batch.mask))
 
-    def _losses(self, batch: Rollout) -> Metrics:
-        hooks = {"policy_loss": self.policy_loss} | ({} if self.critic is None else {"critic_loss": self.critic_loss})
-        return {name: evaluate_loss(hook, name, batch)[0] for name, hook in hooks.items()}
+    def _losses(self, batch: Rollout) -> Tensors:
+        losses = {}
+        losses["policy_loss"], _ = evaluate_loss("policy_loss", lambda: self.policy_loss(batch))
+        if self.critic is not None:
+            losses["critic_loss"], _ = evaluate_loss("critic_loss", lambda: self.critic_loss(batch))
+        return losses
 
     def _joint_loss(self, batch: Rollout) -> tuple[tf.Tensor, Metrics]:
         with self.fixed_weights():
-            policy_loss, policy_metrics = evaluate_loss(self.policy_loss, "policy_loss", batch)
-            critic_loss, critic_metrics = evaluate_loss(self.critic_loss, "critic_loss", batch)
+            policy_loss, policy_metrics = evaluate_loss("policy_loss", lambda: self.policy_loss(batch))
+            critic_loss, critic_metrics = evaluate_loss("critic_loss", lambda: self.critic_loss(batch))
         losses = {"policy_loss": policy_loss, "critic_loss": critic_loss}
         return policy_loss + self.config.vf_coef * critic_loss, losses | policy_metrics | critic_metrics
 
-    def _check_episode_bound(self, batch: Rollout) -> None:
-        """Beyond its bound, SNAIL would act on less of an episode than it is trained on."""
-        bound = time_limit(self._pool.first)
+    def _record_changes(self, batch: Rollout, losses_before: Tensors) -> None:
+        with self.fixed_weights():
+            changes = {f"{name}_change": loss - losses_before[name] for name, loss in self._losses(batch).items()}
+            self.record(changes | {"kl": self.kl(batch), "entropy": batch.mean(self.distribution(batch).entropy())})
+
+    @property
+    def _critic_epochs(self) -> int:
+        """The passes that the critic makes by itself."""
+        return 0 if self.critic is None or self.config.share_network else self.config.critic_epochs
+
+    def _minibatch_size(self, batch: Rollout) -> int:
+        """`batch_size` or, with memory, the number of whole rows that hold about as many steps."""
+        config = self.config
+        if batch.state is None or not config.batch_size:
+            return config.batch_size
+        mean_length = math.ceil(int(batch.valid_steps * self.communicator.size) / config.num_envs)
+        row_length = padded_length(mean_length, config.rollout_steps, self._task.time_limit)
+        return max(1, round(config.batch_size / row_length))
+
+    def _value_network(self) -> Critic:
+        if self.critic is None:
+            raise UsageError("This needs a critic network. Set baseline to network.")
+        return self.critic
+
+    def _flat_features(self, observations: Nested) -> tf.Tensor:
+        """Normalised observations with all their parts in the last axis, for a baseline."""
+        layout = self._task.observations
+        flat_parts = []
+        for part, values in zip(layout.parts, layout.split(self.normalize(observations)), strict=True):
+            own_axes = 1 if part.is_one_hot else max(len(part.shape), 1)
+            size = math.prod(values.shape[-own_axes:])
+            flat_parts.append(tf.reshape(values, tf.concat([tf.shape(values)[:-own_axes], [size]], 0)))
+        return tf.concat(flat_parts, -1)
+
+    # Checks.
+
+    def _check_settings_suit(self, task: Task) -> None:
+        config = self.config
+        if task.is_trial and config.sequence_model is None:
+            raise UsageError("Trials need a policy with memory. Set sequence_model to gru, lstm or snail.")
+        if "initial_log_std" in self.given_settings and not self.policy.head.normal_count:
+            raise UsageError(f"initial_log_std would be ignored: {task.action_space} has no Box. Remove it.")
+        if "repeat_trial_seed" in self.given_settings and config.repeat_trial_seed and task.samples_tasks:
+            raise UsageError("repeat_trial_seed would be ignored: this environment has sample_tasks. Remove it.")
+        if config.sequence_model is not None and task.time_limit == 1:
+            raise UsageError("Episodes of one step leave nothing to remember. Set episodes_per_trial.")
+
+    def _check_fits_snail(self, batch: Rollout) -> None:
+        """Beyond the length that it was built for, SNAIL would act on less of an episode than it is trained on."""
+        bound = self._task.time_limit
         if self.communicator.max(batch.episode_steps[batch.mask].max()) >= bound:
             raise UsageError(
                 f"SNAIL was built for episodes of at most {bound} steps, and one was longer. "
                 "Give the outermost wrapper an episode_bound attribute with the true bound."
             )
-
-    def _plan(self, batch: Rollout, passes: int) -> Plan:
-        config, size = self.config, self.config.batch_size
-        by_rows = batch.state is not None
-        if by_rows and size:
-            typical = -(-int(batch.count * self.communicator.size) // config.num_envs)
-            size = max(1, round(size / self._sampler.padded_length(typical, config.rollout_steps)))
-        return plan_minibatches(batch.mask, passes, size, by_rows, config.num_envs, self.rng, self.communicator)
-
-    def _flat(self, observations: Any) -> np.ndarray:
-        """Prepared observations as `[steps, n]`, for a baseline object."""
-        layout = self._agent.observations
-        parts = zip(layout.parts, layout.split(self.normalize(observations)), strict=True)
-        sizes = [(np.prod(part.stored_shape) if part.is_image else part.encoded_size, x) for part, x in parts]
-        return np.concatenate([np.reshape(values, (-1, size)) for size, values in sizes], -1)
-
-    @property
-    def _critic_passes(self) -> int:
-        return 0 if self.critic is None or self.config.share_network else self.config.critic_epochs
-
-    def _assemble(self, factory: NetworkFactory, head: Any) -> None:
-        config = self.config
-        self.policy, self.critic, self._baseline = factory.policy(head), None, None
-        if config.baseline == "network":
-            self.critic = factory.critic(torso=self.policy.torso if config.share_network else None)
-        else:
-            self._baseline = make_baseline(config.baseline, any(p.is_image for p in factory.preprocessor.layout.parts))
-            name_unsaved("baseline", {} if self.inference_only else unsaved(vars(self._baseline)))
-        self._state.ignore("_baseline")
-        self._assemble_learning(
-            self.policy.trainable_variables, [] if self.critic is None else self.critic.trainable_variables
-        )
-        if is_trial_space(self.observation_space) and config.sequence_model is None:
-            raise UsageError("Trials need a policy with memory. Set sequence_model to gru, lstm or snail.")
-        if "initial_log_std" in self._given and not head.normals:
-            raise UsageError(f"initial_log_std would be ignored: {self.action_space} has no Box. Remove it.")
-        draws_tasks = self._pool.first.has_wrapper_attr("sample_tasks")
-        if "repeat_trial_seed" in self._given and config.repeat_trial_seed and draws_tasks:
-            raise UsageError("repeat_trial_seed would be ignored: this environment has sample_tasks. Remove it.")
-        if config.sequence_model is not None and time_limit(self._pool.first) == 1:
-            raise UsageError("Episodes of one step leave nothing to remember. Set episodes_per_trial.")
-        if config.keep_episodes and "keep_episodes" in self._given and config.run_dir is None:
-            raise UsageError("keep_episodes needs a run_dir to keep them in.")
-
-    def _remembering_critic(self) -> Network | None:
-        return (
-            self.critic
-            if self.critic is not None and self.critic.state_size and not self.config.share_network
-            else None
-        )
-
-    def _critic_signatures(self) -> dict[str, Signature]:
-        agent, critic, popart, scale = self._agent, self.critic, self.popart, self.config.reward_scale
-
-        def value(inputs: Tensors) -> Tensors:
-            outputs, _ = critic.step(agent.observation(inputs), agent.critic_state(inputs.get("state")))
-            return {"value": popart.denormalize(outputs[:, 0]) / scale}
-
-        return {} if critic is None else {"value": Signature(value, agent.specs(mask=False))}
-
-    def _exported_models(self) -> list[keras.Layer]:
-        return [self.policy] if self.critic is None else [self.policy, self.critic, self.popart]
-
-    def _objects_state(self) -> dict[str, Any]:
-        return {} if self._baseline is None else plain_state(vars(self._baseline))
-
-    def _load_objects_state(self, state: dict[str, Any]) -> None:
-        if self._baseline is not None:
-            load_plain_state(self._baseline, state)

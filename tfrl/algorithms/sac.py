@@ -1,29 +1,41 @@
 import copy
 import math
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from tfrl import ops
 from tfrl.algorithms.off_policy import OffPolicyTrainer
-from tfrl.config.base import Metrics
+from tfrl.common.types import Metrics
 from tfrl.config.off_policy import SACConfig
 from tfrl.data.batches import Transitions
-from tfrl.learning.learner import evaluate_loss
-from tfrl.models.unit_heads import SquashedGaussianHead
+from tfrl.learning.hook_errors import evaluate_loss
+from tfrl.models import heads
+from tfrl.models.factory import NetworkFactory
+from tfrl.models.networks import Policy
+from tfrl.models.off_policy_heads import SquashedGaussianHead
 
 
 class SAC(OffPolicyTrainer):
-    """Soft actor-critic with an automatic temperature (Haarnoja et al., 2018)."""
+    """Soft actor-critic with an automatic temperature (Haarnoja et al., 2018).
 
-    Config = SACConfig
+        tfrl.SAC("Pendulum-v1").train()
+
+    The arguments are those of `tfrl.Trainer`, and the settings those of `SAC.Config`.
+    """
+
+    Config: TypeAlias = SACConfig
     Head = SquashedGaussianHead
     critic_count = 2
     has_target_policy = False
 
-    def build(self) -> None:
-        if not hasattr(self, "log_temperature"):  # a subclass may call this again
-            self.log_temperature = tf.Variable(math.log(self.config.initial_temperature))
-            self.policy_variables.append(self.log_temperature)
+    policy: Policy[SquashedGaussianHead]
+
+    def build_networks(self, factory: NetworkFactory, head: heads.Head) -> None:
+        """Add `log_temperature`, which the policy's optimizer trains."""
+        super().build_networks(factory, head)
+        self.log_temperature = tf.Variable(math.log(self.config.initial_temperature))
+        self.policy_variables.append(self.log_temperature)
 
     def temperature(self) -> tf.Tensor:
         """α in units of scaled reward. It is learned on PopArt's scale, so that it suits rewards of any size."""
@@ -33,9 +45,8 @@ class SAC(OffPolicyTrainer):
         """r + γ (min Q′(s′, a′) − α log π(a′ | s′)), with a′ from the policy."""
         actions, log_probs = self.policy.head.sample(self.policy(batch.next_observations), batch.random)
         values = tf.reduce_min(self.q_values(batch.next_observations, actions, target=True), 0)
-        return ops.td_target(
-            batch.rewards, batch.terminated, values - self.temperature() * log_probs, self.config.gamma
-        )
+        soft_values = values - self.temperature() * log_probs
+        return ops.td_target(batch.rewards, batch.terminated, soft_values, self.config.gamma)
 
     def policy_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
         """α log π − min Q."""
@@ -51,10 +62,12 @@ class SAC(OffPolicyTrainer):
         loss = self.log_temperature * tf.stop_gradient(batch.mean(-log_probs - target))
         return loss, {"entropy": entropy, "temperature": self.temperature()}
 
-    def _policy_objective(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
+    def policy_objective(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
         """One optimizer steps on both losses. They get the same noise, so XLA computes the sample once."""
         same_batch = batch._replace(random=copy.copy(batch.random))
-        policy_loss, metrics = evaluate_loss(self.policy_loss, "policy_loss", batch)
-        temperature_loss, temperature_metrics = evaluate_loss(self.temperature_loss, "temperature_loss", same_batch)
+        policy_loss, metrics = evaluate_loss("policy_loss", lambda: self.policy_loss(batch))
+        temperature_loss, temperature_metrics = evaluate_loss(
+            "temperature_loss", lambda: self.temperature_loss(same_batch)
+        )
         losses = {"policy_loss": policy_loss, "temperature_loss": temperature_loss}
         return policy_loss + temperature_loss, temperature_metrics | metrics | losses

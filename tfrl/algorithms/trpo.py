@@ -1,3 +1,5 @@
+from typing import TypeAlias
+
 import tensorflow as tf
 
 from tfrl import ops
@@ -8,9 +10,14 @@ from tfrl.learning.learner import regularization
 
 
 class TRPO(NPG):
-    """Trust region policy optimisation (Schulman et al., 2015): NPG with a line search."""
+    """Trust region policy optimisation (Schulman et al., 2015): NPG with a line search.
 
-    Config = TRPOConfig
+        tfrl.TRPO("CartPole-v1").train()
+
+    The arguments are those of `tfrl.Trainer`, and the settings those of `TRPO.Config`.
+    """
+
+    Config: TypeAlias = TRPOConfig
 
     def step_fraction(self, batch: Rollout, start: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
         """The first fraction whose KL is within the trust region and whose loss is no worse, or else 0."""
@@ -18,9 +25,10 @@ class TRPO(NPG):
 
         def loss_and_kl() -> tf.Tensor:
             with self.fixed_weights():
-                return tf.stack([self.policy_loss(batch)[0] + regularization(self.policy_variables), self.kl(batch)])
+                loss, _ = self.policy_loss(batch)
+                return tf.stack([loss + regularization(self.policy_variables), self.kl(batch)])
 
-        old_loss = self.over_ranks(loss_and_kl)[0]
+        old_loss, _ = tf.unstack(self.over_ranks(loss_and_kl))
 
         def acceptable(fraction: tf.Tensor) -> tf.Tensor:
             self.move_policy(start + fraction * step)

@@ -2,13 +2,12 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any
 
 from tfrl.common.errors import UsageError
 from tfrl.config.fields import canonical, check_nesting, too_deep
 
 
-def read_config_file(path: str) -> dict[str, Any]:
+def read_config_file(path: str) -> dict[str, object]:
     """The file's settings, under their names in lower case with underscores."""
     try:
         text = Path(path).expanduser().read_text(encoding="utf-8-sig")
@@ -25,7 +24,7 @@ def read_config_file(path: str) -> dict[str, Any]:
             'straight quotes ("CartPole-v1"), true and false in lower case, and numbers like 0.5 or 1e6.'
         ) from None
     check_nesting(table, path)
-    settings: dict[str, Any] = {}
+    settings: dict[str, object] = {}
     for key, value in table.items():
         if canonical(key) in settings:
             raise UsageError(f"{path} sets {canonical(key)} twice, the second time as {key!r}. Remove one.")

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from types import FrameType
 
 from tfrl.distributed.machine import core_count
 from tfrl.run.interrupts import stop_signals
@@ -19,28 +19,21 @@ def train_seeds(arguments: list[str], seeds: list[int], run_dir: Path, workers: 
     def train(seed: int) -> int:
         if signals:
             return 128 + signals[0]
-        command = [
-            sys.executable,
-            "-m",
-            "tfrl.train",
-            *arguments,
-            "--seed",
-            str(seed),
-            "--run-dir",
-            str(run_dir / f"seed-{seed}"),
-        ]
+        own_flags = ["--seed", str(seed), "--run-dir", str(run_dir / f"seed-{seed}")]
+        command = [sys.executable, "-m", "tfrl.train", *arguments, *own_flags]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
             children.append(child)
             for line in child.stdout or ():
                 print(f"seed {seed}: {line}", end="", flush=True)
-        return child.returncode if child.returncode >= 0 else 128 - child.returncode
+        was_killed = child.returncode < 0
+        return 128 - child.returncode if was_killed else child.returncode
 
-    def pass_on(number: int, _: Any) -> None:
+    def forward_signal(number: int, _: FrameType | None) -> None:
         signals.append(number)
         for child in children:
             child.send_signal(number)
 
     for number in stop_signals():
-        signal.signal(number, pass_on)
+        signal.signal(number, forward_signal)
     with concurrent.futures.ThreadPoolExecutor(max(1, core_count() // workers)) as pool:
         return max(pool.map(train, seeds))

@@ -5,23 +5,29 @@ from collections.abc import Iterable
 
 
 class UsageError(ValueError):
-    """A mistake that the user can mend. The commands print it without a traceback."""
+    """A mistake in settings, inputs or hooks. The message names the cause and the fix.
+
+    The commands print it in one line, without a traceback, and exit with status 2.
+    """
 
 
 class NumericalError(FloatingPointError):
-    """NaN or infinity came from an environment or a loss."""
+    """NaN or infinity came from an environment or a loss. No checkpoint holds it, so the run can be resumed."""
 
 
 class WriteError(OSError):
-    """A file could not be written, and what it was to replace is as it was."""
+    """A file could not be written. Any earlier file of that name is untouched."""
 
 
 class RankFailed(RuntimeError):
     """Another rank raised an exception, in work that all ranks did together."""
 
 
-class Abandoned(BaseException):
-    """A rollout or an evaluation was given up, and has changed nothing. An environment cannot catch it by mistake."""
+class CollectionInterrupted(BaseException):
+    """A signal stopped a rollout or an evaluation, which has changed nothing.
+
+    It is no `Exception`, so that an environment cannot catch it by mistake.
+    """
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

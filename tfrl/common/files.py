@@ -49,7 +49,8 @@ def replacing_folder(path: Path) -> Iterator[Path]:
     """A folder that takes the place of `path` once it is complete."""
     path = path.resolve()
     make_folder(path.parent)
-    partial, old = (path.with_name(f".{path.name}.{suffix}") for suffix in ("partial", "old"))
+    partial = path.with_name(f".{path.name}.partial")
+    old = path.with_name(f".{path.name}.old")
     try:
         for leftover in (partial, old):
             shutil.rmtree(leftover, ignore_errors=True)

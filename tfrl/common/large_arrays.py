@@ -36,14 +36,14 @@ def sparse_zeros(count: int, dtype: np.dtype) -> np.ndarray:
 
 
 def move_records(target: np.ndarray, source: np.ndarray) -> None:
-    """Copy into the start of `target`. A `source` in `Disposable` memory gives that back on the way."""
+    """Copy into the start of `target`. If `source` is in `Disposable` memory, that is freed as it is copied."""
     memory = _disposable_under(source)
-    count = max(1, PIECE_BYTES // source.itemsize)
-    for start in range(0, len(source), count):
-        piece = source[start : start + count]
+    piece_length = max(1, PIECE_BYTES // source.itemsize)
+    for start in range(0, len(source), piece_length):
+        piece = source[start : start + piece_length]
         target[start : start + len(piece)] = piece
         if memory is not None:
-            # Only whole pages can be given back, and their neighbours may still be needed.
+            # Only whole pages can be freed, and their neighbours may still be needed.
             offset = piece.ctypes.data - np.frombuffer(memory, np.uint8).ctypes.data
             first = math.ceil(offset / mmap.PAGESIZE) * mmap.PAGESIZE
             length = (offset + piece.nbytes - first) // mmap.PAGESIZE * mmap.PAGESIZE

@@ -1,4 +1,4 @@
-"""Telling the user something, and keeping libraries from doing so."""
+"""Notices for the user, and silencing the output of native libraries."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ def notice(text: str) -> None:
 
 @contextlib.contextmanager
 def native_stderr_muted() -> Iterator[None]:
-    """Drop what is written to descriptor 2, where C++ libraries announce themselves. Other threads wait their turn."""
+    """Discard what is written to descriptor 2, where C++ libraries log. Other threads wait to write notices."""
     with _STDERR_LOCK:
         original = os.dup(2)
         try:

@@ -1,4 +1,4 @@
-"""Random streams. Each is derived from the seed, its purpose and its place, so none has to be saved.
+"""Random streams. Each is derived from the seed, its purpose and a few indices, so none has to be saved.
 
 The global generators of NumPy and Python, which some environments draw from, are the exception.
 """
@@ -8,9 +8,10 @@ import enum
 import random
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+
+from tfrl.common.types import State
 
 #: Hold this to keep other threads' trainers from touching the global generators.
 GLOBAL_GENERATORS_LOCK = threading.RLock()
@@ -31,13 +32,19 @@ class Stream(enum.IntEnum):
     GLOBAL = 9
 
 
-def generator(seed: int, purpose: Stream, *place: int) -> np.random.Generator:
-    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(int(purpose), *place))))
+def generator(seed: int, purpose: Stream, *indices: int) -> np.random.Generator:
+    """The stream for a purpose. `indices`, such as an environment's and a step's, select one of many."""
+    return np.random.Generator(np.random.PCG64(_seed_sequence(seed, purpose, indices)))
 
 
-def derived_seed(seed: int, purpose: Stream, *place: int) -> int:
+def derived_seed(seed: int, purpose: Stream, *indices: int) -> int:
     """A seed of 31 bits, which every environment accepts."""
-    return int(np.random.SeedSequence(seed, spawn_key=(int(purpose), *place)).generate_state(1)[0]) >> 1
+    (word,) = _seed_sequence(seed, purpose, indices).generate_state(1)
+    return int(word) >> 1
+
+
+def _seed_sequence(seed: int, purpose: Stream, indices: tuple[int, ...]) -> np.random.SeedSequence:
+    return np.random.SeedSequence(seed, spawn_key=(int(purpose), *indices))
 
 
 class GlobalGenerators:
@@ -47,6 +54,7 @@ class GlobalGenerators:
 
     @classmethod
     def own(cls, seed: int, rank: int = 0) -> None:
+        """Seed the generators, and have checkpoints hold them."""
         cls.owned = True
         cls.seed(derived_seed(seed, Stream.GLOBAL, rank))
 
@@ -57,20 +65,35 @@ class GlobalGenerators:
             random.seed(seed)
 
     @staticmethod
-    def state() -> dict[str, Any]:
+    def state() -> State:
         version, words, spare_normal = random.getstate()
         return {"numpy": np.random.get_state(legacy=False), "python": [version, words, spare_normal]}
 
     @staticmethod
-    def load_state(state: dict[str, Any]) -> None:
+    def load_state(state: State) -> None:
         version, words, spare_normal = state["python"]
         np.random.set_state(state["numpy"])
         random.setstate((version, tuple(words), spare_normal))
 
 
+class OwnedGlobalGenerators:
+    """The global generators of one rank, as a stateful part. It holds nothing unless they are `owned`."""
+
+    def __init__(self, rank: int) -> None:
+        self._rank = rank
+
+    def state(self) -> State:
+        return {"rank": self._rank} | GlobalGenerators.state() if GlobalGenerators.owned else None
+
+    def load_state(self, state: State) -> None:
+        # A rank that the stored run did not have keeps its own seed.
+        if GlobalGenerators.owned and state is not None and state["rank"] == self._rank:
+            GlobalGenerators.load_state(state)
+
+
 @contextlib.contextmanager
 def separate_global_generators(seed: int | None = None) -> Iterator[None]:
-    """Undo afterwards whatever is drawn from the global generators within, where they start from `seed`."""
+    """Within, the global generators start from `seed`, if there is one. Afterwards they are as they were before."""
     with GLOBAL_GENERATORS_LOCK:
         before = GlobalGenerators.state()
         if seed is not None:

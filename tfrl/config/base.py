@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from tfrl.common.errors import UsageError
+from tfrl.common.types import Scalar
 from tfrl.config.fields import Needs, setting, settings_of
 from tfrl.config.limits import MAX_ENVS, MAX_REPEATS, MAX_WIDTH
 
 OPTIMIZERS = ("adam", "adamw", "adamax", "adagrad", "lion", "nadam", "rmsprop", "sgd")
 Activation = Literal["tanh", "relu", "elu", "gelu", "selu", "silu", "leaky_relu", "sigmoid"]
-Metrics = dict[str, Any]
 
 BUILT_IN_NETWORK = Needs("a network that tfrl builds, and yours are complete", lambda config: config.builds_a_network)
 BUILT_IN_ENCODER = Needs("the built-in encoder", lambda config: config.encoder is None and config.builds_a_network)
@@ -18,7 +18,7 @@ NAMED_OPTIMIZER = Needs(
     lambda config: isinstance(config.optimizer, str),
 )
 #: Settings that do not change what is learned, so they may differ when a run is resumed.
-REPORTING = frozenset(
+CHANGEABLE_ON_RESUME = frozenset(
     [
         "run_dir",
         "verbose",
@@ -38,9 +38,14 @@ REPORTING = frozenset(
 )
 
 
-def scheduled(first: float, last: float | None, progress: Any) -> Any:
+def scheduled(first: float, last: float | None, progress: Scalar) -> Scalar:
     """A setting that moves linearly to its `final_` value, if it has one, as `progress` goes from 0 to 1."""
     return first if last is None else first + (last - first) * progress
+
+
+def is_env_instance(env: object) -> bool:
+    """Whether the `env` setting is an environment that is already made."""
+    return hasattr(env, "step") and not isinstance(env, type)
 
 
 @dataclass(frozen=True)
@@ -49,10 +54,12 @@ class Config:
 
     #: The task that is used when none is given.
     quick_task: ClassVar[str] = "CartPole-v1"
+    #: How dense layers start: orthogonal, or uniform within 1/sqrt(inputs).
+    dense_init: ClassVar[Literal["orthogonal", "uniform"]] = "orthogonal"
 
-    env: Any = setting(None, "A Gymnasium id, module:Id, or module:function that makes an environment.")
+    env: object = setting(None, "A Gymnasium id, module:Id, or module:function that makes an environment.")
     env_kwargs: dict[str, Any] = setting({}, "Keyword arguments of the environment, as JSON.")
-    wrappers: tuple[Any, ...] = setting((), "Wrappers, each a module:callable, applied in order.")
+    wrappers: tuple[object, ...] = setting((), "Wrappers, each a module:callable, applied in order.")
     max_episode_steps: int | None = setting(None, "A time limit in place of the environment's own.", low=1)
     keep_time_limit: bool = setting(
         False,
@@ -74,8 +81,8 @@ class Config:
     num_envs: int = setting(8, "Copies of the environment, over all workers.", low=1, high=MAX_ENVS)
     gamma: float = setting(0.99, "The discount factor.", low=0, high=1)
 
-    policy: Any = setting(None, "Your own complete policy: a Keras model, or module:name.")
-    encoder: Any = setting(
+    policy: object = setting(None, "Your own complete policy: a Keras model, or module:name.")
+    encoder: object = setting(
         None, "Your own map from observations to features: a Keras model, or module:name.", needs=BUILT_IN_NETWORK
     )
     hidden_sizes: tuple[int, ...] = setting(
@@ -107,7 +114,7 @@ class Config:
         10.0, "Clip vectors to this size, after standardising. Without that, it applies only if you give it.", above=0
     )
 
-    optimizer: Any = setting("adam", "A name, or a Keras optimizer.", names=OPTIMIZERS)
+    optimizer: object = setting("adam", "A name, or a Keras optimizer.", names=OPTIMIZERS)
     learning_rate: float = setting(1e-3, "The optimizer's step size.", low=0, needs=NAMED_OPTIMIZER)
     lr_schedule: Literal["constant", "linear", "cosine"] = setting(
         "constant", "How learning rates fall to 0 over total_steps."
@@ -122,7 +129,7 @@ class Config:
     jit_compile: bool | None = setting(None, "Compile updates with XLA. Unset: unless a CPU runs convolutions.")
 
     run_dir: str | None = setting(None, "The run folder. Unset: the command makes one under runs/.")
-    verbose: int = setting(1, "0 is silent, 1 shows progress, 2 shows every logged figure.", low=0, high=2)
+    verbose: int = setting(1, "0 is silent, 1 shows progress, 2 shows every logged metric.", low=0, high=2)
     log_every: int = setting(0, "Steps between logged rows; 0 logs every iteration.", low=0)
     log_info: tuple[str, ...] = setting((), "Numeric keys of info whose means are logged.")
     eval_every: int | None = setting(
@@ -141,10 +148,16 @@ class Config:
 
     @property
     def builds_a_network(self) -> bool:
+        """Whether tfrl builds any network itself, so that settings such as `hidden_sizes` apply."""
         return self.policy is None
 
+    @property
+    def steps_between_evaluations(self) -> int:
+        """`eval_every`, with its unset value decided."""
+        return max(self.total_steps // 10, 5000) if self.eval_every is None else self.eval_every
+
     def check(self) -> None:
-        """Raise `UsageError` if settings contradict each other."""
+        """Raise `UsageError` if settings contradict each other. Extend this to check your own."""
         if self.run_dir is not None and not self.run_dir.strip():
             raise UsageError("run_dir is empty. If it comes from a shell variable, set that.")
         if not isinstance(self.env, str | None) and not callable(self.env) and self.env_kwargs:
@@ -158,9 +171,9 @@ POPART = Needs("popart", lambda config: config.popart)
 class CriticConfig(Config):
     """Settings of the trainers that learn a critic."""
 
-    critic: Any = setting(None, "Your own complete critic: a Keras model, or module:name.")
+    critic: object = setting(None, "Your own complete critic: a Keras model, or module:name.")
     reward_scale: float = setting(1.0, "Multiplies rewards for learning. Logged returns stay raw.", above=0)
-    critic_optimizer: Any = setting(None, "The critic's optimizer. Unset: as optimizer.", names=OPTIMIZERS)
+    critic_optimizer: object = setting(None, "The critic's optimizer. Unset: as optimizer.", names=OPTIMIZERS)
     critic_learning_rate: float | None = setting(
         None,
         "The critic's step size. Unset: as learning_rate.",
@@ -175,4 +188,4 @@ class CriticConfig(Config):
 
     @property
     def builds_a_network(self) -> bool:
-        return self.policy is None or (self.critic is None and getattr(self, "baseline", "network") == "network")
+        return self.policy is None or self.critic is None

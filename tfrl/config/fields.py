@@ -9,13 +9,14 @@ import os
 import re
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from tfrl.common.errors import UsageError, suggestion
 
-_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+T = TypeVar("T")
+_BOOLEANS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 #: The deepest nesting of lists and tables in a setting.
 MAX_NESTING = 32
 
@@ -24,11 +25,12 @@ class Needs(NamedTuple):
     """The condition under which a setting has any effect, in words and as a test of a config."""
 
     words: str
+    #: Takes a config of the class that declares the setting.
     holds: Callable[[Any], object]
 
 
 def setting(
-    default: Any,
+    default: T,
     help: str = "",
     *,
     low: float | None = None,
@@ -37,18 +39,27 @@ def setting(
     infinite: bool = False,
     names: tuple[str, ...] = (),
     needs: Needs | None = None,
-) -> Any:
-    """A config field with its help text and limits.
+) -> T:
+    """Declare a field of a `Config`, which becomes a keyword argument, a flag and a key of config files.
 
-    `low` and `high` are inclusive and `above` is exclusive. `infinite` allows ±inf. `names` lists
-    the built-in choices of a field that also takes an object or a `module:name`.
+        beta: float = tfrl.setting(2.0, "The temperature of the weights.", above=0)
+
+    Args:
+        default: The value if none is given.
+        help: The text for `--help`.
+        low: The least value allowed.
+        above: A bound that values must exceed.
+        high: The largest value allowed.
+        infinite: Whether ±inf is allowed.
+        names: The built-in choices of a field that also takes an object or a `module:name`.
+        needs: The condition under which the setting has any effect. Giving it otherwise is an error.
     """
     details = {"help": help, "low": low, "above": above, "high": high, "names": names, "needs": needs}
     metadata = {key: value for key, value in details.items() if value not in (None, "", ())}
     if infinite:
         metadata["infinite"] = True
     if isinstance(default, dict):
-        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+        return typing.cast(T, dataclasses.field(default_factory=default.copy, metadata=metadata))
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -57,9 +68,10 @@ class Setting:
     """What is known about one field of a config class."""
 
     name: str
-    kind: Any
+    #: The field's type, without `None`.
+    kind: object
     optional: bool
-    default: Any
+    default: object
     help: str = ""
     low: float | None = None
     above: float | None = None
@@ -77,10 +89,10 @@ class Setting:
         return (typing.get_origin(self.kind) or self.kind) in (tuple, list)
 
     @property
-    def choices(self) -> tuple[Any, ...]:
+    def choices(self) -> tuple[object, ...]:
         return typing.get_args(self.kind) if typing.get_origin(self.kind) is Literal else self.names
 
-    def read(self, value: Any) -> Any:
+    def read(self, value: object) -> Any:
         """`value`, as typed in Python, a file or a flag, in this setting's type and within its limits."""
         check_nesting(value, self.name)
         if value is None or (isinstance(value, str) and value.strip().lower() == "none"):
@@ -92,26 +104,26 @@ class Setting:
             return self._read_sequence(value)
         return self._read_item(self.kind, value)
 
-    def _refuse(self, wanted: str, value: Any, mend: str = "") -> typing.NoReturn:
-        raise UsageError(f"{self.name} must be {wanted}, not {value!r}.{mend}")
+    def _refuse(self, wanted: str, value: object, advice: str = "") -> typing.NoReturn:
+        raise UsageError(f"{self.name} must be {wanted}, not {value!r}.{advice}")
 
-    def _read_sequence(self, value: Any) -> tuple[Any, ...]:
+    def _read_sequence(self, value: object) -> tuple[object, ...]:
         if isinstance(value, str):
             value = [part for part in re.split(r"[,\s]+", value.strip("[]() ")) if part]
-        elif not hasattr(value, "__iter__"):
-            value = [value]
-        kinds = typing.get_args(self.kind) or (Any,)
-        if len(kinds) > 1 and kinds[-1] is not ...:
-            if len(value) != len(kinds):
-                self._refuse(f"{len(kinds)} values", value)
-            return tuple(map(self._read_item, kinds, value))
-        return tuple(self._read_item(kinds[0], item) for item in value)
+        items = list(value) if isinstance(value, Iterable) else [value]
+        kinds = typing.get_args(self.kind) or (object,)
+        has_fixed_length = len(kinds) > 1 and kinds[-1] is not ...
+        if not has_fixed_length:
+            return tuple(self._read_item(kinds[0], item) for item in items)
+        if len(items) != len(kinds):
+            self._refuse(f"{len(kinds)} values", items)
+        return tuple(map(self._read_item, kinds, items))
 
-    def _read_item(self, kind: Any, value: Any) -> Any:
+    def _read_item(self, kind: object, value: object) -> object:
         if kind is bool:
-            truth = (_TRUTH | {"1": True, "0": False}).get(str(value).strip().lower())
-            return self._refuse("true or false", value) if truth is None else truth
-        if kind in (int, float):
+            word = str(value).strip().lower()
+            return _BOOLEANS[word] if word in _BOOLEANS else self._refuse("true or false", value)
+        if kind is int or kind is float:
             return self._within_limits(self._read_number(kind, value))
         if kind is str:
             return os.fspath(value) if isinstance(value, str | os.PathLike) else self._refuse("text", value)
@@ -121,7 +133,7 @@ class Setting:
             return self._read_choice(value)
         return value
 
-    def _read_number(self, kind: type, value: Any) -> float:
+    def _read_number(self, kind: type, value: object) -> float:
         wanted = "a whole number" if kind is int else "a number"
         if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
             self._refuse(wanted, value)
@@ -136,17 +148,16 @@ class Setting:
         return kind(number)
 
     def _within_limits(self, number: float) -> float:
-        limits = [
-            (self.low, "at least", self.low is None or number >= self.low),
-            (self.above, "above", self.above is None or number > self.above),
-            (self.high, "at most", self.high is None or number <= self.high),
-        ]
-        if not all(holds for _, _, holds in limits):
-            wanted = " and ".join(f"{words} {limit:,}" for limit, words, _ in limits if limit is not None)
+        too_low = self.low is not None and number < self.low
+        not_above = self.above is not None and number <= self.above
+        too_high = self.high is not None and number > self.high
+        if too_low or not_above or too_high:
+            limits = {"at least": self.low, "above": self.above, "at most": self.high}
+            wanted = " and ".join(f"{words} {limit:,}" for words, limit in limits.items() if limit is not None)
             self._refuse(wanted, number)
         return number
 
-    def _read_mapping(self, value: Any) -> dict[str, Any]:
+    def _read_mapping(self, value: object) -> dict[str, object]:
         wanted = """a JSON object such as '{"g": 9.8}'"""
         try:
             mapping = json.loads(value) if isinstance(value, str) else value
@@ -157,10 +168,11 @@ class Setting:
         check_nesting(mapping, self.name)
         return dict(mapping) if isinstance(mapping, Mapping) else self._refuse(wanted, value)
 
-    def _read_choice(self, value: Any) -> Any:
+    def _read_choice(self, value: object) -> object:
         options = {canonical(str(choice)): choice for choice in self.choices}
         if canonical(str(value)) not in options:
-            self._refuse(f"one of {', '.join(options)}", value, suggestion(str(value), options) * (len(options) > 3))
+            advice = suggestion(str(value), options) if len(options) > 3 else ""
+            self._refuse(f"one of {', '.join(options)}", value, advice)
         return options[canonical(str(value))]
 
 
@@ -182,25 +194,46 @@ def canonical(name: str) -> str:
     return re.sub(r"[-\s]+", "_", name.strip().lstrip("-").lower())
 
 
-def settings_of(config_class: Any) -> dict[str, Setting]:
+def read_count(name: str, value: object, low: int = 1, high: int | None = None) -> int:
+    """An argument that is no setting, read and checked as a whole-number setting would be."""
+    return int(Setting(name, int, optional=False, default=None, low=low, high=high).read(value))
+
+
+def read_optional_count(name: str, value: object, low: int = 1, high: int | None = None) -> int | None:
+    """As `read_count`, for an argument that can be unset."""
+    return typing.cast(int | None, Setting(name, int, optional=True, default=None, low=low, high=high).read(value))
+
+
+def settings_of(config_class: type) -> dict[str, Setting]:
     """Every setting of a config class. A field that only changes a default keeps its help and limits."""
-    return _settings_of(config_class)
+    return _cached_settings(config_class)
 
 
 @functools.lru_cache(maxsize=64)
-def _settings_of(config_class: Any) -> dict[str, Setting]:
+def _cached_settings(config_class: type) -> dict[str, Setting]:
     hints = typing.get_type_hints(config_class)
     found = {}
     for field in dataclasses.fields(config_class):
-        details: dict[str, Any] = {}
-        for ancestor in reversed(config_class.__mro__):
-            if inherited := vars(ancestor).get("__dataclass_fields__", {}).get(field.name):
-                details |= {key: value for key, value in inherited.metadata.items() if hasattr(Setting, key)}
-        kind, optional = hints[field.name], False
-        if typing.get_origin(kind) in (typing.Union, types.UnionType):
-            kinds = [option for option in typing.get_args(kind) if option is not type(None)]
-            optional = len(kinds) < len(typing.get_args(kind))
-            kind = kinds[0] if len(kinds) == 1 else Any
+        kind, optional = _without_none(hints[field.name])
         default = field.default_factory() if callable(field.default_factory) else field.default
+        details = _inherited_details(config_class, field.name)
         found[field.name] = Setting(field.name, kind, optional or default is None, default, **details)
     return found
+
+
+def _without_none(hint: object) -> tuple[object, bool]:
+    """The type of a setting's values, which is `object` if there are several, and whether it can be `None`."""
+    if typing.get_origin(hint) not in (typing.Union, types.UnionType):
+        return hint, False
+    options = typing.get_args(hint)
+    kinds = [option for option in options if option is not type(None)]
+    kind = kinds[0] if len(kinds) == 1 else object
+    return kind, len(kinds) < len(options)
+
+
+def _inherited_details(config_class: type, name: str) -> dict[str, Any]:
+    details: dict[str, Any] = {}
+    for ancestor in reversed(config_class.__mro__):
+        if field := vars(ancestor).get("__dataclass_fields__", {}).get(name):
+            details |= {key: value for key, value in field.metadata.items() if hasattr(Setting, key)}
+    return details

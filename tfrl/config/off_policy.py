@@ -1,12 +1,13 @@
 """Settings of the off-policy algorithms."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from tfrl.common.errors import UsageError
 from tfrl.config.base import BUILT_IN_NETWORK, Activation, CriticConfig, scheduled
 from tfrl.config.fields import Needs, setting
 from tfrl.config.limits import MAX_BATCH_STEPS, MAX_REPEATS, check_batch_steps
+from tfrl.config.optional import OptionalSettings
 
 BUILT_IN_CRITIC = Needs("the built-in critic", lambda config: config.critic is None)
 HER = Needs("her", lambda config: config.her)
@@ -21,6 +22,7 @@ class OffPolicyConfig(CriticConfig):
     """Settings of DDPG, CDQ, TD3, SAC and DQN."""
 
     quick_task: ClassVar[str] = "Pendulum-v1"
+    dense_init: ClassVar[Literal["orthogonal", "uniform"]] = "uniform"
     #: Updates per collected step while `gradient_steps` is unset.
     updates_per_step: ClassVar[float] = 1.0
 
@@ -33,7 +35,7 @@ class OffPolicyConfig(CriticConfig):
     log_every: int = 1000
 
     buffer_size: int = setting(1_000_000, "Observations that the replay holds, over all workers.", low=2)
-    replay_buffer: Any = setting(None, "Your own replay: a class like tfrl.ReplayBuffer, or an instance.")
+    replay_buffer: object = setting(None, "Your own replay: a class like tfrl.ReplayBuffer, or an instance.")
     learning_starts: int = setting(1000, "Steps of uniform actions before the first update.", low=0)
     train_freq: int = setting(50, "Steps of each environment in a round.", low=1, high=MAX_BATCH_STEPS)
     gradient_steps: int | None = setting(
@@ -53,7 +55,7 @@ class OffPolicyConfig(CriticConfig):
         0.0,
         "Weight of the L2 penalty on the policy's hidden kernels.",
         low=0,
-        needs=Needs("the built-in policy", lambda c: c.policy is None),
+        needs=Needs("the built-in policy", lambda config: config.policy is None),
     )
     critic_l2: float = setting(
         0.0, "Weight of the L2 penalty on the critic's hidden kernels.", low=0, needs=BUILT_IN_CRITIC
@@ -63,7 +65,7 @@ class OffPolicyConfig(CriticConfig):
         None, "Start output weights uniform within this size.", above=0, needs=BUILT_IN_NETWORK
     )
 
-    action_noise: Any = setting(
+    action_noise: object = setting(
         "gaussian", "Noise added to actions, or your own tfrl.ActionNoise.", names=("gaussian", "ou", "none")
     )
     action_noise_scale: float = setting(
@@ -92,11 +94,12 @@ class OffPolicyConfig(CriticConfig):
 
     @property
     def updates_per_round(self) -> int:
+        """`gradient_steps`, with its unset value decided."""
         return self.gradient_steps or max(1, round(self.train_freq * self.num_envs * self.updates_per_step))
 
     def epsilon_at(self, progress: float) -> float:
         """The chance of a uniform action once `progress` of the budget is spent."""
-        return scheduled(self.epsilon, self.final_epsilon, min(1.0, progress / self.epsilon_fraction))
+        return float(scheduled(self.epsilon, self.final_epsilon, min(1.0, progress / self.epsilon_fraction)))
 
     def check(self) -> None:
         super().check()
@@ -121,7 +124,9 @@ class DDPGConfig(OffPolicyConfig):
         needs=Needs("a tanh, which invert_gradients removes", lambda config: not config.invert_gradients),
     )
     invert_gradients: bool = setting(False, "Bound actions by scaling their gradients, with no tanh.")
-    skill_temperature: float = setting(1.0, "Temperature of the Gumbel-softmax over skills.", above=0)
+    skill_temperature: float = setting(
+        OptionalSettings.skill_temperature, "Temperature of the Gumbel-softmax over skills.", above=0
+    )
     final_skill_temperature: float | None = setting(None, "Move that temperature linearly to this value.", above=0)
 
 
@@ -143,7 +148,7 @@ class TD3Config(CDQConfig):
 class SACConfig(OffPolicyConfig):
     """Settings of SAC."""
 
-    action_noise: Any = "none"
+    action_noise: object = "none"
     clip_targets: bool = setting(False, needs=_unused("rewards do not bound SAC's targets, so give target_range"))
     initial_temperature: float = setting(0.2, "The entropy weight at the start.", above=0)
     target_entropy: float | None = setting(None, "The entropy to hold. Unset: minus the number of action values.")
@@ -167,10 +172,10 @@ class DQNConfig(OffPolicyConfig):
     epsilon: float = 1.0
     final_epsilon: float | None = 0.05
     duelling: bool = setting(False, "Split Q into a value and advantages.", needs=BUILT_IN_CRITIC)
-    policy: Any = setting(None, needs=_NO_POLICY)
+    policy: object = setting(None, needs=_NO_POLICY)
     policy_l2: float = setting(0.0, needs=_NO_POLICY)
     action_layer: int = setting(0, needs=_unused("DQN's critic takes no action"))
-    action_noise: Any = setting("none", needs=_unused("DQN's actions are discrete, so use epsilon"))
+    action_noise: object = setting("none", needs=_unused("DQN's actions are discrete, so use epsilon"))
     critic_learning_rate: float | None = setting(None, needs=_unused("DQN has one network, so use learning_rate"))
 
     @property

@@ -1,12 +1,13 @@
 """Settings of the on-policy algorithms."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from tfrl.common.errors import UsageError
 from tfrl.config.base import CriticConfig
 from tfrl.config.fields import Needs, setting
 from tfrl.config.limits import MAX_BATCH_STEPS, MAX_REPEATS, MAX_WIDTH, check_batch_steps
+from tfrl.config.optional import OptionalSettings
 
 MEMORY = Needs("sequence_model", lambda config: config.sequence_model is not None)
 TRIALS = Needs("episodes_per_trial", lambda config: config.episodes_per_trial)
@@ -33,7 +34,7 @@ class OnPolicyConfig(CriticConfig):
     value_target: Literal["gae", "reward_to_go"] = setting(
         "gae", "What the baseline learns: advantage plus value, or the discounted rewards."
     )
-    baseline: Any = setting(
+    baseline: object = setting(
         "network", "What estimates values, or your own object.", names=("network", "linear", "zero")
     )
     normalize_advantage: bool = setting(True, "Standardise advantages over the rollout.")
@@ -41,12 +42,13 @@ class OnPolicyConfig(CriticConfig):
     ent_coef: float = setting(0.0, "Weight of the entropy bonus.", low=0)
     final_ent_coef: float | None = setting(None, "Move that weight linearly to this value.", low=0)
     initial_log_std: float = setting(
-        -0.5, "The starting log standard deviation of Gaussian actions, where they span -1 to 1."
+        OptionalSettings.initial_log_std,
+        "The starting log standard deviation of Gaussian actions, where they span -1 to 1.",
     )
     critic_epochs: int = setting(
         10, "Passes of the critic over each rollout.", low=0, high=MAX_REPEATS, needs=SEPARATE_CRITIC
     )
-    critic_optimizer: Any = setting(None, needs=SEPARATE_CRITIC)
+    critic_optimizer: object = setting(None, needs=SEPARATE_CRITIC)
     critic_learning_rate: float | None = setting(
         None,
         needs=Needs(
@@ -58,18 +60,23 @@ class OnPolicyConfig(CriticConfig):
     )
     share_network: bool = setting(False, "One network under both policy and critic, with one joint loss.")
     vf_coef: float = setting(
-        0.5, "Weight of the critic in the joint loss.", low=0, needs=Needs("share_network", lambda c: c.share_network)
+        0.5,
+        "Weight of the critic in the joint loss.",
+        low=0,
+        needs=Needs("share_network", lambda config: config.share_network),
     )
     popart: bool = setting(True, needs=CRITIC)
-    critic: Any = setting(None, needs=CRITIC)
+    critic: object = setting(None, needs=CRITIC)
 
-    sequence_model: Any = setting(None, "The memory, or your own Keras cell.", names=("gru", "lstm", "snail"))
+    sequence_model: object = setting(None, "The memory, or your own Keras cell.", names=("gru", "lstm", "snail"))
     sequence_units: int = setting(
         64,
         "Units of the GRU or LSTM. SNAIL's filters and keys are a quarter of this.",
         low=1,
         high=MAX_WIDTH,
-        needs=Needs("sequence_model=gru, lstm or snail", lambda c: c.sequence_model in ("gru", "lstm", "snail")),
+        needs=Needs(
+            "sequence_model=gru, lstm or snail", lambda config: config.sequence_model in ("gru", "lstm", "snail")
+        ),
     )
     encoder_sizes: tuple[int, ...] = setting(
         (), "Widths of dense layers before the memory.", low=1, high=MAX_WIDTH, needs=MEMORY
@@ -85,12 +92,16 @@ class OnPolicyConfig(CriticConfig):
         "File each step's outcome in the memory under a key of the observation that it came from.",
         needs=Needs(
             "trials, and sequence_model=gru or lstm",
-            lambda c: c.episodes_per_trial and c.sequence_model in ("gru", "lstm"),
+            lambda config: config.episodes_per_trial and config.sequence_model in ("gru", "lstm"),
         ),
     )
-    action_embedding: Any = setting(
+    action_embedding: object = setting(
         None, "Embed the previous action: a size to learn, or a fixed matrix. Unset: one-hot.", needs=TRIALS
     )
+
+    @property
+    def builds_a_network(self) -> bool:
+        return self.policy is None or (self.critic is None and self.baseline == "network")
 
     @property
     def finishes_episodes(self) -> bool:
@@ -148,10 +159,12 @@ class NPGConfig(OnPolicyConfig):
         "The critic's step size.",
         needs=Needs(
             "a critic network, an optimizer by name and no critic_learning_rate (target_kl sizes the policy's step)",
-            lambda c: CRITIC.holds(c) and c.critic_learning_rate is None and isinstance(c.optimizer, str),
+            lambda config: (
+                CRITIC.holds(config) and config.critic_learning_rate is None and isinstance(config.optimizer, str)
+            ),
         ),
     )
-    optimizer: Any = setting("adam", needs=CRITIC)
+    optimizer: object = setting("adam", needs=CRITIC)
     lr_schedule: Literal["constant", "linear", "cosine"] = setting("constant", needs=CRITIC)
     max_grad_norm: float | None = setting(None, needs=CRITIC)
     batch_size: int = setting(256, "Steps in a minibatch of the critic; 0 is the whole rollout.", needs=CRITIC)

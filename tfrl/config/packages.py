@@ -1,13 +1,28 @@
 """The environment packages that tfrl knows."""
 
-#: The starts of ids that another package registers, with its module and the command that installs it.
-PACKAGES = {
-    ("Fetch", "Hand", "PointMaze", "AntMaze", "Adroit", "FrankaKitchen"): (
+from typing import NamedTuple
+
+
+class Package(NamedTuple):
+    #: How the ids that it registers begin.
+    id_prefixes: tuple[str, ...]
+    #: The module whose import registers them.
+    module: str
+    install_command: str
+
+    @property
+    def top_level(self) -> str:
+        return self.module.partition(".")[0]
+
+
+PACKAGES = [
+    Package(
+        ("Fetch", "Hand", "PointMaze", "AntMaze", "Adroit", "FrankaKitchen"),
         "gymnasium_robotics",
         'pip install gymnasium-robotics "mujoco<3.12"',
     ),
-    ("Vizdoom",): ("vizdoom.gymnasium_wrapper", "pip install vizdoom"),
-    ("MiniGrid-", "BabyAI-"): ("minigrid", "pip install minigrid"),
-    ("popgym-",): ("popgym", "pip install popgym"),
-    ("ALE/",): ("ale_py", "pip install ale-py"),
-}
+    Package(("Vizdoom",), "vizdoom.gymnasium_wrapper", "pip install vizdoom"),
+    Package(("MiniGrid-", "BabyAI-"), "minigrid", "pip install minigrid"),
+    Package(("popgym-",), "popgym", "pip install popgym"),
+    Package(("ALE/",), "ale_py", "pip install ale-py"),
+]

@@ -1,8 +1,10 @@
 """Named recipes. Each holds values for the config classes that it suits.
 
+`with_her` holds values that apply only if the user turns on `her`.
 `steps_per_iteration` is a total over environments, which becomes `rollout_steps` or `train_freq`.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from tfrl.common.errors import UsageError, suggestion
@@ -91,7 +93,7 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
 }  # fmt: skip
 
 
-def preset_values(name: str, config_class: type, given: dict[str, Any]) -> dict[str, Any]:
+def preset_values(name: str, config_class: type, given: Mapping[str, object]) -> dict[str, Any]:
     """The settings of a preset for one algorithm, given the user's own."""
     key = str(name).strip().lower().replace("_", "-")
     if key not in PRESETS:
@@ -99,8 +101,8 @@ def preset_values(name: str, config_class: type, given: dict[str, Any]) -> dict[
     parts = [PRESETS[key][ancestor] for ancestor in reversed(config_class.__mro__) if ancestor in PRESETS[key]]
     if not parts:
         suited = [other for other, recipe in PRESETS.items() if issubclass(config_class, tuple(recipe))]
-        mend = f"Its presets are {', '.join(suited)}." if suited else "It has no presets."
-        raise UsageError(f"The preset {key} has no values for this algorithm. {mend}")
+        advice = f"Its presets are {', '.join(suited)}." if suited else "It has no presets."
+        raise UsageError(f"The preset {key} has no values for this algorithm. {advice}")
     values = {setting: value for part in parts for setting, value in part.items()}
     with_her = values.pop("with_her", {})
     return values | with_her if given.get("her") else values

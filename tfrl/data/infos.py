@@ -1,10 +1,9 @@
 """The numeric `info` of replayed steps, which goal environments need to compute rewards."""
 
-from typing import Any
-
 import numpy as np
 
 from tfrl.common.large_arrays import move_records, sparse_zeros
+from tfrl.common.types import Info
 
 
 class InfoStore:
@@ -14,7 +13,7 @@ class InfoStore:
         self._size = size
         self._columns: dict[str, np.ndarray] = {}
 
-    def write(self, slots: np.ndarray, infos: list[dict[str, Any]]) -> None:
+    def write(self, slots: np.ndarray, infos: list[Info]) -> None:
         for column in self._columns.values():
             column["present"][slots] = False
         for key in {key for info in infos for key in info if isinstance(key, str)}:
@@ -24,11 +23,12 @@ class InfoStore:
             if all(value.shape == shape for value in values):
                 stacked = np.array(values)
                 column = self._column(key, stacked)
-                column["value"][slots[steps]], column["present"][slots[steps]] = stacked, True
+                column["value"][slots[steps]] = stacked
+                column["present"][slots[steps]] = True
 
     def read(self, slots: np.ndarray) -> np.ndarray:
         """An object array with the dict of each slot."""
-        infos: list[dict[str, Any]] = [{} for _ in range(len(slots))]
+        infos: list[Info] = [{} for _ in range(len(slots))]
         for key, column in self._columns.items():
             entries = column[slots]
             values = entries["value"].tolist() if entries["value"].ndim == 1 else entries["value"]
@@ -47,7 +47,7 @@ class InfoStore:
     def _column(self, key: str, values: np.ndarray) -> np.ndarray:
         """The key's column, widened if `values` need a larger dtype."""
         old = self._columns.get(key)
-        kind = values.dtype if old is None else np.result_type(old["value"], values)
-        record = np.dtype([("value", kind, values.shape[1:]), ("present", "?")])
+        dtype = values.dtype if old is None else np.result_type(old["value"], values)
+        record = np.dtype([("value", dtype, values.shape[1:]), ("present", "?")])
         self._columns[key] = sparse_zeros(self._size, record) if old is None else old.astype(record, copy=False)
         return self._columns[key]

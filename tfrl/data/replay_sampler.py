@@ -1,60 +1,62 @@
 """A trainer's use of its replay: sizing it, sharing it among ranks, and drawing a round from it."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import cast
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.acting.agent import Agent
 from tfrl.common.errors import UsageError
-from tfrl.config.code import find
-from tfrl.data.batches import Rollout, Transitions, map_steps
+from tfrl.common.types import State
+from tfrl.config.off_policy import OffPolicyConfig
+from tfrl.config.references import find
+from tfrl.data.batches import Rollout, Transitions, step_fields
 from tfrl.data.hindsight import Hindsight
-from tfrl.data.replay import ReplayBuffer, ReplayFormat, regroup
+from tfrl.data.regroup import regroup
+from tfrl.data.replay import Replay, ReplayBuffer, ReplayFormat
 from tfrl.distributed.communicator import Communicator
 from tfrl.distributed.machine import memory_limit
-from tfrl.envs.limits import time_limit
+from tfrl.envs.task import Task
+from tfrl.models.preprocessor import Preprocessor
 
 #: A round whose samples are larger than this, as with images, is split into several calls.
 CALL_BYTES = 64 * 2**20
 
 
-class Replaying:
-    """Under `sync="gradients"` each rank keeps its own environments' rings. Otherwise rank 0 keeps all."""
+class ReplaySampler:
+    """Under `sync="gradients"` each rank keeps the rings of its own environments. Otherwise rank 0 keeps all."""
 
-    def __init__(self, config: Any, agent: Agent, env: Any, communicator: Communicator, learners: Communicator) -> None:
-        self._config, self._agent, self._communicator = config, agent, communicator
-        self._central = learners is not communicator
-        self._capacity = config.buffer_size // config.num_envs
+    def __init__(
+        self,
+        config: OffPolicyConfig,
+        task: Task,
+        action_dtype: np.dtype,
+        preprocessor: Preprocessor,
+        communicator: Communicator,
+    ) -> None:
+        self._config = config
+        self._time_limit = task.time_limit
+        self._preprocessor = preprocessor
+        self._communicator = communicator
+        self._is_central = config.sync == "experience"
+        learners = Communicator() if self._is_central else communicator
         if config.batch_size < learners.size:
             raise UsageError(f"{learners.size} workers cannot share batch_size={config.batch_size}. Raise it.")
         self._batch_size = len(learners.share(config.batch_size))
         self._weight = self._batch_size * learners.size / config.batch_size
-        self.learns = communicator.rank == 0 or not self._central
+        self._capacity = config.buffer_size // config.num_envs
+        self._hindsight = Hindsight(task, config.her_k, config.her_strategy) if config.her else None
+        mask_size = task.actions.mask_size if config.action_masks else 0
+        self._format = ReplayFormat(task.observations, action_dtype, mask_size, config.her)
 
-        hindsight = self._hindsight = Hindsight(env, config.her_k, config.her_strategy) if config.her else None
-        format = ReplayFormat(
-            agent.observations, agent.head.stored_dtype, agent.actions.mask_size * agent.masked, config.her
-        )
-        self._record_bytes = format.record.itemsize
-        rings = config.num_envs if self._central else len(communicator.share(config.num_envs))
-        self.buffer: Any = ReplayBuffer if config.replay_buffer is None else find(config.replay_buffer, "replay_buffer")
-        self._episode_bound = time_limit(env)
-        self._is_built_in = isinstance(self.buffer, type) and issubclass(self.buffer, ReplayBuffer)
+        source = ReplayBuffer if config.replay_buffer is None else find(config.replay_buffer, "replay_buffer")
+        self._is_built_in = isinstance(source, type) and issubclass(source, ReplayBuffer)
         if self._is_built_in:
             self._check_holds_an_episode()
         self.check_memory(config.total_steps)
-        if not self.learns:
-            self.buffer = None
-        elif isinstance(self.buffer, type) or not hasattr(self.buffer, "sample"):
-            self.buffer = self.buffer(format, rings, self._capacity, hindsight)
-        elif config.her:
-            raise UsageError("A replay_buffer that is already made cannot be given her's relabelling. Pass its class.")
-        if self.learns and (
-            lacks := [m for m in ("add", "sample", "state", "load_state") if not hasattr(self.buffer, m)]
-        ):
-            raise UsageError(f"Your replay_buffer has no {' or '.join(lacks)}. See tfrl.ReplayBuffer.")
+        only_collects = self._is_central and communicator.rank > 0
+        #: `None` on a rank that only collects.
+        self.buffer = None if only_collects else self._make_buffer(source, len(learners.share(config.num_envs)))
 
     def check(self, rollout: Rollout) -> None:
         """Refuse a rollout that relabelling would contradict."""
@@ -63,56 +65,91 @@ class Replaying:
                 self._hindsight.check(rollout)
 
     def add(self, rollout: Rollout) -> None:
-        if self._central and self._communicator.size > 1:
-            shares = self._communicator.gather(rollout._replace(random=None))
-            if not self.learns:
-                return
-            arrays = [share._replace(infos=None, count=None, progress=None) for share in shares]
-            rollout = tf.nest.map_structure(lambda *x: None if x[0] is None else np.concatenate(x), *arrays)
-            rollout = rollout._replace(infos=[row for share in shares for row in share.infos or ()])
-        self.buffer.add(rollout)
+        """Every rank calls this with its own rollout."""
+        if self._is_central and self._communicator.size > 1:
+            shares = self._communicator.gather(rollout)
+            rollout = _concatenate(shares) if shares else rollout
+        if self.buffer is not None:
+            self.buffer.add(rollout)
 
     def sample(self, rng: np.random.Generator, minibatches: int = 1) -> Transitions:
         """This rank's share of some minibatches, end to end, in the dtypes that networks take."""
+        assert self.buffer is not None
         batch = self.buffer.sample(minibatches * self._batch_size, rng)
-        as_inputs = self._agent.policy.preprocessor.as_inputs
-        observations = {name: as_inputs(getattr(batch, name)) for name in ("observations", "next_observations")}
-        return map_steps(np.ascontiguousarray, batch._replace(weight=self._weight, **observations))
+        batch = batch._replace(
+            observations=self._preprocessor.as_inputs(batch.observations),
+            next_observations=self._preprocessor.as_inputs(batch.next_observations),
+            weight=self._weight,
+        )
+        return batch.map_steps(np.ascontiguousarray)
 
-    def round(self, rng: np.random.Generator) -> Iterator[Transitions]:
-        """The samples of one round as `[update, batch, ...]`, usually in one piece."""
+    def sample_round(self, rng: np.random.Generator) -> Iterator[Transitions]:
+        """The samples of one round as `[update, batch, ...]`, in equal pieces. Usually there is one."""
         updates = self._config.updates_per_round
-        most = max(1, CALL_BYTES // (2 * self._record_bytes * self._config.batch_size))
-        piece = next(size for size in range(min(most, updates), 0, -1) if updates % size == 0)
-        for _ in range(updates // piece):
-            yield map_steps(lambda x: x.reshape(piece, self._batch_size, *x.shape[1:]), self.sample(rng, piece))
-
-    def share_out(self, rings: list[Any]) -> list[list[Any]]:
-        """Stored rings, divided among the ranks of this job."""
-        config, ranks = self._config, range(self._communicator.size)
-        if config.replay_buffer is None and len(rings) != config.num_envs:
-            rings = regroup(rings, config.num_envs, self._capacity)
-        if self._central:
-            return [[] if rank else rings for rank in ranks]
-        return [[rings[index] for index in self._communicator.share(len(rings), rank)] for rank in ranks]
+        bytes_per_update = 2 * self._format.record.itemsize * self._config.batch_size
+        max_per_piece = min(max(1, CALL_BYTES // bytes_per_update), updates)
+        per_piece = next(size for size in range(max_per_piece, 0, -1) if updates % size == 0)
+        for _ in range(updates // per_piece):
+            samples = self.sample(rng, per_piece)
+            yield samples.map_steps(lambda x: x.reshape(per_piece, self._batch_size, *x.shape[1:]))
 
     def check_memory(self, total_steps: int) -> None:
         """Refuse a budget whose replay would not fit on one machine, since rank 0 gathers it to save it."""
-        config = self._config
-        records = min(config.buffer_size, total_steps + total_steps // (self._episode_bound or total_steps))
-        needed, available = records * self._record_bytes, memory_limit()
+        buffer_size = self._config.buffer_size
+        record_bytes = self._format.record.itemsize
+        episodes = total_steps // (self._time_limit or total_steps)
+        needed = min(buffer_size, total_steps + episodes) * record_bytes
+        available = memory_limit()
         if self._is_built_in and needed > available:
             raise UsageError(
-                f"A replay of buffer_size={config.buffer_size:,} needs {needed / 1e9:,.1f} GB for {total_steps:,} "
+                f"A replay of buffer_size={buffer_size:,} needs {needed / 1e9:,.1f} GB for {total_steps:,} "
                 f"steps, and this process can have {available / 1e9:,.1f} GB of memory. "
-                f"Lower buffer_size to {available // self._record_bytes // 2:,} or so."
+                f"Lower buffer_size to {available // record_bytes // 2:,} or so."
             )
 
+    def state(self) -> list[State]:
+        return [] if self.buffer is None else self.buffer.state()
+
+    def load_state(self, rings: list[State]) -> None:
+        if self.buffer is not None:
+            self.buffer.load_state(rings)
+
+    def share_out(self, rings: list[State]) -> list[list[State]]:
+        """All stored rings, divided among the ranks of this job."""
+        ranks = range(self._communicator.size)
+        if self._config.replay_buffer is None and len(rings) != self._config.num_envs:
+            rings = regroup(rings, self._config.num_envs, self._capacity)
+        if self._is_central:
+            return [rings if rank == 0 else [] for rank in ranks]
+        return [[rings[index] for index in self._communicator.share(len(rings), rank)] for rank in ranks]
+
+    def _make_buffer(self, source: object, rings: int) -> Replay:
+        buffer = source
+        if isinstance(source, type) or (callable(source) and not hasattr(source, "sample")):
+            buffer = cast(Callable[..., object], source)(self._format, rings, self._capacity, self._hindsight)
+        elif self._hindsight is not None:
+            raise UsageError("A replay_buffer that is already made cannot be given her's relabelling. Pass its class.")
+        if missing := [name for name in ("add", "sample", "state", "load_state") if not hasattr(buffer, name)]:
+            raise UsageError(f"Your replay_buffer has no {' or '.join(missing)}. See tfrl.ReplayBuffer.")
+        return cast(Replay, buffer)
+
     def _check_holds_an_episode(self) -> None:
-        config, episode = self._config, self._episode_bound
-        least = ((episode or 1) + 1) * config.num_envs
+        config = self._config
+        episode_length = self._time_limit or 1
+        least = (episode_length + 1) * config.num_envs
         if config.buffer_size < least:
             raise UsageError(
-                f"buffer_size={config.buffer_size:,} cannot hold an episode of {episode or 1:,} steps and its final "
+                f"buffer_size={config.buffer_size:,} cannot hold an episode of {episode_length:,} steps and its final "
                 f"observation for each of {config.num_envs} environments. Raise it to at least {least:,}."
             )
+
+
+def _concatenate(rollouts: list[Rollout]) -> Rollout:
+    """The rows of some rollouts of equal length, as one."""
+    first = rollouts[0]
+    fields = {
+        name: tf.nest.map_structure(lambda *arrays: np.concatenate(arrays), *(getattr(each, name) for each in rollouts))
+        for name in step_fields(first)
+    }
+    infos = [row for rollout in rollouts for row in rollout.infos or ()]
+    return first._replace(infos=infos, **fields)

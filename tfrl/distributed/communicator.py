@@ -1,21 +1,25 @@
 """What ranks do together. One process is a communicator of size 1, which needs no MPI."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
-from tfrl.common.errors import Abandoned, NumericalError, RankFailed, UsageError, WriteError
-from tfrl.distributed.launch import launched_size
+from tfrl.common.errors import CollectionInterrupted, NumericalError, RankFailed, UsageError, WriteError
 
 T = TypeVar("T")
 
 
 class Communicator:
-    """A single process. Every rank must make the same calls in the same order."""
+    """The operations that ranks do together. Every rank must make the same calls in the same order.
 
-    rank = local_rank = 0
-    size = local_size = 1
+    Get one from `trainer.communicator` or `tfrl.distributed.world()`. This class is that of a single process.
+    """
+
+    #: This process's index, and the number of processes.
+    rank = 0
+    size = 1
+    #: This process's index among those on its machine.
+    local_rank = 0
     #: This rank's share of its machine's cores, where it has to share them.
     threads = 0
     #: The last exception that `together` raised on every rank.
@@ -31,6 +35,7 @@ class Communicator:
         return values
 
     def max(self, values: T) -> T:
+        """The elementwise maximum over ranks, also inside a `tf.function`."""
         return values
 
     def gather(self, value: T) -> list[T]:
@@ -45,8 +50,9 @@ class Communicator:
         """Rank 0's value."""
         return value
 
-    def mean(self, values: Any) -> Any:
-        return values if self.size == 1 else self.sum(values) / self.size
+    def mean(self, values: T) -> T:
+        """The mean over ranks, also inside a `tf.function`."""
+        return values
 
     def gather_all(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
@@ -54,48 +60,43 @@ class Communicator:
 
     def on_root(self, function: Callable[[], T]) -> T:
         """Call `function` on rank 0, and give every rank its result or its failure."""
-        result: Any = None
+        result = None
         with self.together():
             if self.rank == 0:
                 result = function()
-        return self.broadcast(result)
+        return cast(T, self.broadcast(result))
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        """Work without collectives that fails on all ranks if it fails on any, so that they can still save."""
+        """A context that raises on every rank if its body raises on any, so that they can still save together.
+
+        The body must not call the communicator.
+        """
         failure: BaseException | None = None
         try:
             yield
-        except (Exception, Abandoned) as error:
+        except (Exception, CollectionInterrupted) as error:
             if self.size == 1:
                 raise
             failure = error
-        if self.sum(int(failure is not None)):
+        if self.sum(0 if failure is None else 1):
             self.shared_failure = self._agree_on(failure)
             raise self.shared_failure
 
     def _agree_on(self, failure: BaseException | None) -> BaseException:
-        """What this rank raises: its own exception, or else one that tells of the first other's."""
+        """What this rank raises: its own exception, or else one that reports the first other rank's."""
         report: BaseException | None = None
         if isinstance(failure, Exception):
-            kind = next((kind for kind in (UsageError, NumericalError, WriteError) if isinstance(failure, kind)), None)
-            report = kind(str(failure)) if kind else RankFailed(f"Rank {self.rank} raised {failure!r}.")
+            report = RankFailed(f"Rank {self.rank} raised {failure!r}.")
+            for kind in (UsageError, NumericalError, WriteError):
+                if isinstance(failure, kind):
+                    report = kind(str(failure))
         errors = [each for each in self.gather_all(report) if each is not None]
         if not errors:
-            return Abandoned()
+            return CollectionInterrupted()
         return failure if isinstance(failure, Exception) else errors[0]
 
     def share(self, count: int, rank: int | None = None) -> range:
-        """The indices, out of `count`, that belong to a rank."""
+        """The indices, out of `count`, that belong to a rank: by default, to this one."""
         rank = self.rank if rank is None else rank
         return range(count * rank // self.size, count * (rank + 1) // self.size)
-
-
-@functools.cache
-def world() -> Communicator:
-    """All ranks of this job. MPI is loaded only if a launcher started more than one."""
-    if launched_size() == 1:
-        return Communicator()
-    from tfrl.distributed.mpi import MpiCommunicator
-
-    return MpiCommunicator()

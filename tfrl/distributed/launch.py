@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from tfrl.common.errors import UsageError
 
@@ -23,12 +23,17 @@ RANK_ONLY_LAUNCHERS = ("PMI_ID", "PMIX_RANK", "PALS_RANKID")
 ALONE = "TFRL_ALONE"
 
 
+class Launch(NamedTuple):
+    size: int
+    rank: int
+
+
 def launched_size() -> int:
-    return _launch()[0]
+    return _launch().size
 
 
 def launched_rank() -> int:
-    return _launch()[1]
+    return _launch().rank
 
 
 def is_slurm_task() -> bool:
@@ -40,24 +45,24 @@ def run_alone() -> None:
     os.environ[ALONE] = "1"
 
 
-def _launch() -> tuple[int, int]:
+def _launch() -> Launch:
     """The number of ranks, and this one's index."""
     if ALONE in os.environ:
-        return 1, 0
+        return Launch(1, 0)
     # In the shell of `srun --pty`, Slurm states a number of tasks though only one runs.
     in_slurm_shell = "SLURM_PTY_PORT" in os.environ
     for size, rank in LAUNCHERS.items():
         if size in os.environ and not (in_slurm_shell and size.startswith("SLURM")):
-            return int(os.environ[size]), int(os.environ.get(rank, 0))
+            return Launch(int(os.environ[size]), int(os.environ.get(rank, 0)))
     if in_slurm_shell or not any(name in os.environ for name in RANK_ONLY_LAUNCHERS):
-        return 1, 0
+        return Launch(1, 0)
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError):
         raise UsageError(f"An MPI launcher started this process, but no MPI library loads. {NO_MPI}") from None
     if MPI.COMM_WORLD.size == 1 and any(os.environ.get(name, "0") != "0" for name in RANK_ONLY_LAUNCHERS):
         raise UsageError("The launcher and the MPI library do not match. Use the mpiexec that came with the library.")
-    return MPI.COMM_WORLD.size, MPI.COMM_WORLD.rank
+    return Launch(MPI.COMM_WORLD.size, MPI.COMM_WORLD.rank)
 
 
 def relaunch(workers: int, arguments: list[str]) -> NoReturn:

@@ -14,17 +14,16 @@ OWN_CGROUPS = Path("/proc/self/cgroup")
 
 def memory_limit() -> int:
     """The bytes of this machine's memory, or the lower limit of a control group."""
-    limits = [
-        words[0] for words in (*_cgroup_files("", "memory.max"), *_cgroup_files("memory", "memory.limit_in_bytes"))
-    ]
-    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit != "max")])
+    files = [*_cgroup_files("", "memory.max"), *_cgroup_files("memory", "memory.limit_in_bytes")]
+    limits = [int(limit) for (limit,) in files if limit != "max"]
+    return min([psutil.virtual_memory().total, *limits])
 
 
 def core_count() -> int:
     """How many cores this process can keep busy. A CPU quota can allow fewer than it may run on."""
     quotas = list(_cgroup_files("", "cpu.max"))
     version_1 = zip(_cgroup_files("cpu", "cpu.cfs_quota_us"), _cgroup_files("cpu", "cpu.cfs_period_us"), strict=True)
-    quotas += [quota + period for quota, period in version_1]
+    quotas += [[quota, period] for (quota,), (period,) in version_1]
     limits = [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota not in ("max", "-1")]
     return min([len(usable_cores()), *limits])
 
@@ -47,12 +46,14 @@ def usable_cores() -> set[int]:
 def take_share_of_cores(usable: list[set[int]], rank: int) -> int:
     """How many cores fall to a `rank`, given those that each rank on its machine may use.
 
-    Ranks that all may use the same ones each keep to a part, or one would wake on the core of another and wait there.
+    If all may use the same cores, each is pinned to its share. Otherwise one could wake on another's core, and wait.
     """
-    cores, ranks = sorted(usable[rank]), len(usable)
+    cores = sorted(usable[rank])
+    ranks = len(usable)
     allowed = min(len(cores), core_count())
-    if len(cores) >= ranks and usable.count(usable[rank]) == ranks and hasattr(os, "sched_setaffinity"):
+    all_have_the_same = usable.count(usable[rank]) == ranks
+    if all_have_the_same and len(cores) >= ranks and hasattr(os, "sched_setaffinity"):
         with contextlib.suppress(OSError):  # a sandbox may forbid it, and it is only for speed
             os.sched_setaffinity(0, cores[len(cores) * rank // ranks : len(cores) * (rank + 1) // ranks])
-    sharing = sum(bool(usable[rank] & theirs) for theirs in usable)
-    return max(1, allowed // sharing)
+    overlapping = [theirs for theirs in usable if usable[rank] & theirs]
+    return max(1, allowed // len(overlapping))

@@ -2,29 +2,42 @@
 
 import atexit
 import contextlib
+import functools
 import math
+import operator
 import os
 import pickle
 import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from types import TracebackType
+from typing import TYPE_CHECKING, NoReturn, cast
 
 import numpy as np
 
 from tfrl.common.errors import RankFailed, UsageError
 from tfrl.common.large_arrays import Disposable
-from tfrl.distributed.communicator import Communicator
+from tfrl.distributed.communicator import Communicator, T
 from tfrl.distributed.launch import NO_MPI, launched_size
 from tfrl.distributed.machine import take_share_of_cores, usable_cores
 
-#: How long other ranks leave for rank 0 to report a mistake that they probably share.
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+    from tfrl.distributed.tensor_reduction import TensorReducer
+
+#: Seconds that other ranks leave for rank 0 to report a mistake that they probably share.
 REPORT_DELAY = 5.0
 #: The tags of messages between two ranks.
-DATA, LEAVING = 1, 2
+DATA = 1
+LEAVING = 2
 #: Open MPI counts a message's bytes in 32 bits, so anything larger than this goes in several.
 MESSAGE_BYTES = 2**30
+#: A larger array is sent from its own memory, and not copied into a pickle.
+PICKLED_ARRAY_BYTES = 2**16
+#: Seconds for which a waiting rank keeps its core, before it sleeps between polls.
+BUSY_WAIT = 0.05
 
 
 class MpiCommunicator(Communicator):
@@ -50,11 +63,12 @@ class MpiCommunicator(Communicator):
             )
         self._mpi = MPI
         self._world = MPI.COMM_WORLD.Dup()
-        self._joined, self._neighbour_joined = 0, math.inf
-        self._turn: Any = None
-        self.rank, self.size = self._world.rank, self._world.size
+        self._collectives_joined = 0
+        self._neighbours_last_collective = math.inf
+        self.rank = self._world.rank
+        self.size = self._world.size
         machine = self._world.Split_type(MPI.COMM_TYPE_SHARED)
-        self.local_rank, self.local_size = machine.rank, machine.size  # type: ignore[attr-defined]
+        self.local_rank = machine.Get_rank()
         self.threads = take_share_of_cores(machine.allgather(usable_cores()), self.local_rank)
         sys.excepthook = self._report_exception
         atexit.register(self._leave)
@@ -65,31 +79,38 @@ class MpiCommunicator(Communicator):
 
         return xla_callback.is_available()
 
-    def sum(self, values: Any) -> Any:
+    def sum(self, values: T) -> T:
         return self._reduce(values, self._sum_in_place)
 
-    def max(self, values: Any) -> Any:
+    def max(self, values: T) -> T:
         return self._reduce(values, self._max_in_place)
 
-    def gather(self, value: Any) -> list[Any]:
-        # One rank at a time, and rank 0's own value as it is: a share of a replay can be large.
+    def mean(self, values: T) -> T:
+        return operator.truediv(self.sum(values), self.size)
+
+    def gather(self, value: T) -> list[T]:
+        # A share of a replay can be large, so ranks send one at a time, and rank 0's own value is not copied.
         pieces = _serialized(value) if self.rank else []
-        sizes = self.sum(len(pieces) * (np.arange(self.size) == self.rank))
+        piece_counts = np.zeros(self.size, int)
+        piece_counts[self.rank] = len(pieces)
+        piece_counts = self.sum(piece_counts)
         if self.rank:
             self._send(pieces, 0)
             return []
-        return [value, *(self._receive(rank, sizes[rank]) for rank in range(1, self.size))]
+        received = [self._receive(rank, piece_counts[rank]) for rank in range(1, self.size)]
+        return [value, *cast(list[T], received)]
 
-    def scatter(self, values: Sequence[Any]) -> Any:
-        shares = [[], *map(_serialized, values[1:])] if self.rank == 0 else [[]] * self.size
-        sizes = self.sum(np.array([len(pieces) for pieces in shares]))
+    def scatter(self, values: Sequence[T]) -> T:
         if self.rank:
-            return self._receive(0, sizes[self.rank])
-        for rank in range(1, self.size):
-            self._send(shares[rank], rank)
+            piece_counts = self.sum(np.zeros(self.size, int))
+            return cast(T, self._receive(0, piece_counts[self.rank]))
+        shares = [_serialized(value) for value in values[1:]]
+        self.sum(np.array([0, *map(len, shares)]))
+        for rank, pieces in enumerate(shares, 1):
+            self._send(pieces, rank)
         return values[0]
 
-    def broadcast(self, value: Any) -> Any:
+    def broadcast(self, value: T) -> T:
         data = pickle.dumps(value) if self.rank == 0 else b""
         size = self.sum(np.array(len(data)))
         buffer = bytearray(data if self.rank == 0 else int(size))
@@ -113,37 +134,18 @@ class MpiCommunicator(Communicator):
     def _max_in_place(self, array: np.ndarray) -> None:
         self._wait(self._world.Iallreduce(self._mpi.IN_PLACE, array, self._mpi.MAX))
 
-    def _reduce(self, values: Any, in_place: Callable[[np.ndarray], None]) -> Any:
-        def reduce(array: Any) -> np.ndarray:
-            result = np.array(array, order="C")
-            in_place(result)
-            return result
+    def _reduce(self, values: T, reduce_in_place: Callable[[np.ndarray], None]) -> T:
+        if not isinstance(values, np.ndarray | np.generic | int | float):
+            return self._tensor_reducer.reduce(values, reduce_in_place)
+        result = np.array(values, order="C")
+        reduce_in_place(result)
+        return cast(T, result)
 
-        if isinstance(values, np.ndarray | np.generic | int | float):
-            return reduce(values)
-        import tensorflow as tf
+    @functools.cached_property
+    def _tensor_reducer(self) -> "TensorReducer":
+        from tfrl.distributed.tensor_reduction import TensorReducer  # TensorFlow starts after MPI
 
-        from tfrl.common.variables import outside_the_trace
-        from tfrl.internals import xla_callback
-
-        tensor = tf.convert_to_tensor(values)
-        if tf.executing_eagerly():
-            return tf.constant(reduce(tensor))
-        # A graph orders a loop against other operations only by the variables that they share. Without
-        # this one, ranks could enter two independent collectives in different orders.
-        with outside_the_trace():
-            self._turn = tf.Variable(0, trainable=False) if self._turn is None else self._turn
-        if xla_callback.takes(tensor):
-            xla_callback.end_on_failure(self._report_exception)
-            result, turn = xla_callback.call(in_place, tensor, self._turn.read_value())
-            self._turn.assign(turn, read_value=False)
-            return result
-        with tf.control_dependencies([self._turn.assign(0, read_value=False)]):
-            result = tf.numpy_function(reduce, [tensor], tensor.dtype, stateful=True)
-        with tf.control_dependencies([result]):
-            self._turn.assign(1, read_value=False)
-        result.set_shape(tensor.shape)
-        return result
+        return TensorReducer(self._report_exception)
 
     def _send(self, pieces: list[memoryview], rank: int) -> None:
         self._poll(self._world.Isend(np.array([piece.nbytes for piece in pieces], np.int64), rank, DATA))
@@ -151,7 +153,7 @@ class MpiCommunicator(Communicator):
             for message in _messages(piece):
                 self._poll(self._world.Isend(message, rank, DATA))
 
-    def _receive(self, rank: int, count: int) -> Any:
+    def _receive(self, rank: int, count: int) -> object:
         sizes = np.zeros(count, np.int64)
         self._poll(self._world.Irecv(sizes, rank, DATA))
         pieces = [memoryview(Disposable.of_size(size))[:size] for size in sizes.tolist()]
@@ -160,28 +162,29 @@ class MpiCommunicator(Communicator):
                 self._poll(self._world.Irecv(message, rank, DATA))
         return pickle.loads(pieces[0], buffers=pieces[1:])
 
-    def _wait(self, collective: Any) -> None:
-        self._joined += 1
+    def _wait(self, collective: "MPI.Request") -> None:
+        self._collectives_joined += 1
         self._poll(collective)
 
-    def _poll(self, request: Any) -> None:
-        began, neighbour = time.monotonic(), (self.rank - 1) % self.size
+    def _poll(self, request: "MPI.Request") -> None:
+        began = time.monotonic()
+        neighbour = (self.rank - 1) % self.size
         while not request.Test():
-            if time.monotonic() - began < 0.05:
+            if time.monotonic() - began < BUSY_WAIT:
                 os.sched_yield()
                 continue
             time.sleep(0.0005)
             if self._world.iprobe(neighbour, LEAVING):
-                self._neighbour_joined = self._world.recv(None, neighbour, LEAVING)
-            if self._neighbour_joined < self._joined:
+                self._neighbours_last_collective = self._world.recv(None, neighbour, LEAVING)
+            if self._neighbours_last_collective < self._collectives_joined:
                 self.abort(f"rank {neighbour} exited while the others were still waiting for it.")
 
     def _leave(self) -> None:
         with contextlib.suppress(self._mpi.Exception):
             if not self._mpi.Is_finalized():
-                self._world.isend(self._joined, (self.rank + 1) % self.size, LEAVING).wait()
+                self._world.isend(self._collectives_joined, (self.rank + 1) % self.size, LEAVING).wait()
 
-    def _report_exception(self, kind: type[BaseException], error: BaseException, _: Any) -> None:
+    def _report_exception(self, kind: type[BaseException], error: BaseException, _: TracebackType | None) -> None:
         if isinstance(error, UsageError):
             self.abort(f"error: {error}", 2, shared=True)
         if isinstance(error, RankFailed):
@@ -193,13 +196,14 @@ def _serialized(value: object) -> list[memoryview]:
     """A pickle, and then the memory of each large array in `value`, which is not copied."""
     arrays: list[memoryview] = []
 
-    def keep_inside(buffer: pickle.PickleBuffer) -> bool:
+    def keep_in_pickle(buffer: pickle.PickleBuffer) -> bool:
         memory = buffer.raw()
-        if memory.nbytes > 2**16:
+        is_small = memory.nbytes <= PICKLED_ARRAY_BYTES
+        if not is_small:
             arrays.append(memory)
-        return memory.nbytes <= 2**16
+        return is_small
 
-    return [memoryview(pickle.dumps(value, protocol=5, buffer_callback=keep_inside)), *arrays]
+    return [memoryview(pickle.dumps(value, protocol=5, buffer_callback=keep_in_pickle)), *arrays]
 
 
 def _messages(data: bytearray | memoryview) -> list[memoryview]:

@@ -1,26 +1,25 @@
 """Starting TensorFlow: the right Keras, and this rank's share of the machine."""
 
-import contextlib
 import functools
-import gc
 import os
 import warnings
-from collections.abc import Iterator
 
 from tfrl.common.errors import UsageError
-from tfrl.distributed.communicator import Communicator, world
+from tfrl.common.garbage import garbage_collection_paused
+from tfrl.distributed.communicator import Communicator
+from tfrl.distributed.job import world
 from tfrl.distributed.machine import core_count, usable_cores
 
 
 @functools.cache
-def start() -> None:
+def start_tensorflow() -> None:
     """Import TensorFlow and set it up for this process."""
     try:
         communicator = world()
     except UsageError:  # evaluating and exporting need no MPI, and training will meet this error again
         communicator = Communicator()
-    with collection_paused():
-        _import_stack()
+    with garbage_collection_paused():
+        _import_libraries()
     try:
         _share_cores(communicator)
         _share_gpus(communicator)
@@ -33,53 +32,16 @@ def start() -> None:
             )
 
 
-@contextlib.contextmanager
-def collection_paused() -> Iterator[None]:
-    """Importing and tracing make millions of objects that stay, so looking for garbage among them only costs time."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
-
-
-@functools.cache
-def is_tested_release() -> bool:
-    """Whether shortcuts that rest on TensorFlow's internals may be taken. Without them tfrl is only slower."""
-    import tensorflow as tf
-
-    return bool(tf.__version__.startswith("2.22."))
-
-
-def has_gpu() -> bool:
-    import tensorflow as tf
-
-    return bool(tf.config.get_visible_devices("GPU"))
-
-
-def device_name() -> str:
-    """Where updates run."""
-    import tensorflow as tf
-
-    gpus = tf.config.get_visible_devices("GPU")
-    if not gpus:
-        return "the CPU"
-    model = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "unknown model")
-    return f"{gpus[0].name.removeprefix('/physical_device:')} ({model})"
-
-
-def _import_stack() -> None:
-    mend = "tfrl needs Keras's TensorFlow backend: set KERAS_BACKEND=tensorflow."
+def _import_libraries() -> None:
+    message = "tfrl needs Keras's TensorFlow backend: set KERAS_BACKEND=tensorflow."
     if os.environ.get("KERAS_BACKEND", "").lower() not in ("", "tensorflow"):
-        raise UsageError(mend)
+        raise UsageError(message)
     # Imported before TensorFlow, this package loads only the parts that are used.
     import tensorflow_probability  # noqa: F401, I001
     import keras
 
     if keras.backend.backend() != "tensorflow":
-        raise UsageError(mend)
+        raise UsageError(message)
 
 
 def _share_cores(communicator: Communicator) -> None:
@@ -96,7 +58,7 @@ def _share_cores(communicator: Communicator) -> None:
 
 
 def _share_gpus(communicator: Communicator) -> None:
-    """Give each rank one of the visible GPUs, whose memory it takes as needed. The user's own choices stand."""
+    """Give each rank one of the visible GPUs, whose memory it takes as needed. What the user configured is kept."""
     import tensorflow as tf
 
     gpus = tf.config.get_visible_devices("GPU")

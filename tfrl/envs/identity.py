@@ -33,7 +33,7 @@ def describe_env(env: gymnasium.Env, env_kwargs: Mapping[str, object]) -> dict[s
     return description | {"kwargs": _comparable(keywords)}
 
 
-def check_same_env(stored: Mapping[str, object], ours: Mapping[str, object], place: object) -> None:
+def check_same_env(stored: Mapping[str, object], ours: Mapping[str, object], run: object) -> None:
     differences = [
         f"{name} is {json.dumps(stored.get(name))} there and {json.dumps(ours.get(name))} here"
         for name in sorted(stored.keys() | ours.keys())
@@ -41,7 +41,7 @@ def check_same_env(stored: Mapping[str, object], ours: Mapping[str, object], pla
     ]
     if differences:
         raise UsageError(
-            f"{place} was trained on another environment: {'; '.join(differences)}. "
+            f"{run} was trained on another environment: {'; '.join(differences)}. "
             "Make it as it was then or, if the difference is intended, set check_env=False (--no-check-env)."
         )
 

@@ -24,11 +24,11 @@ def guess_layout(shape: tuple[int, ...]) -> str:
         return long / short
 
     options = LAYOUTS.get(len(shape), ())
-    plausible = [layout for layout in options if sides(layout)[0] >= 3 and aspect_ratio(layout) < MAX_ASPECT_RATIO]
+    plausible = [layout for layout in options if min(sides(layout)) >= 3 and aspect_ratio(layout) < MAX_ASPECT_RATIO]
     if not plausible:
         return VECTOR
     usual = options[0]
-    ends_in_colours = shape[-1] <= 4 and shape[-1] < sides(usual)[0]
+    ends_in_colours = shape[-1] <= 4 and shape[-1] < min(sides(usual))
     return usual if ends_in_colours and usual in plausible else min(plausible, key=aspect_ratio)
 
 

@@ -1,8 +1,8 @@
 """How long an environment's episodes can be."""
 
-from typing import Any
-
 import gymnasium
+
+from tfrl.internals.time_limit import steps_allowed
 
 #: Where an environment states no time limit, evaluation and whole-episode rollouts stop here.
 UNLIMITED_EPISODE_STEPS = 10_000
@@ -10,18 +10,24 @@ UNLIMITED_EPISODE_STEPS = 10_000
 LIMITS_PER_EPISODE = 10
 
 
-def time_limit(env: Any) -> int | None:
+def time_limit(env: gymnasium.Env) -> int | None:
     """The most steps in an episode, from time limits and `episode_bound` attributes, if known."""
     limits: list[int | None] = []
     while isinstance(env, gymnasium.Wrapper) and not hasattr(env, "episode_bound"):
         if isinstance(env, gymnasium.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
+            limits.append(steps_allowed(env))
         env = env.env
     limits.append(getattr(env, "episode_bound", None))
     return min(filter(None, limits), default=None)
 
 
-def emulator_limit(env: gymnasium.Env) -> int | None:
-    """The most frames in an Atari game, which no wrapper states."""
+def wait_limit(env: gymnasium.Env, episodes_per_trial: int = 1) -> int:
+    """The steps after which tfrl stops waiting for an episode or a trial to end."""
+    per_episode = max(UNLIMITED_EPISODE_STEPS, _emulator_limit(env))
+    return max(per_episode * episodes_per_trial, LIMITS_PER_EPISODE * (time_limit(env) or 0))
+
+
+def _emulator_limit(env: gymnasium.Env) -> int:
+    """The most frames in an Atari game, which no wrapper states, or else 0."""
     spec = env.unwrapped.spec
-    return spec.kwargs.get("max_num_frames_per_episode") if spec else None
+    return (spec and spec.kwargs.get("max_num_frames_per_episode")) or 0

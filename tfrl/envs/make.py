@@ -4,20 +4,21 @@ import importlib
 import importlib.util
 import inspect
 import warnings
+from collections.abc import Callable, Set
 from typing import Any
 
 import gymnasium
-import numpy as np
 from gymnasium import Env, spaces
 from gymnasium.envs.registration import load_env_creator
 
 from tfrl.common.errors import UsageError, suggestion
-from tfrl.config.base import Config
-from tfrl.config.code import find, import_module
+from tfrl.config.base import Config, is_env_instance
+from tfrl.config.optional import OptionalSettings
 from tfrl.config.packages import PACKAGES
+from tfrl.config.references import find, import_module
 from tfrl.envs.limits import time_limit
+from tfrl.envs.skills import OneOfAsTuple
 from tfrl.envs.trials import Trials
-from tfrl.tasks.skills import OneOfAsTuple
 
 OLD_GYM = (
     "This environment follows the old gym API. Port it to gymnasium.Env, where reset returns "
@@ -25,56 +26,35 @@ OLD_GYM = (
 )
 
 
-def is_instance(env: Any) -> bool:
-    """Whether `env` is an environment that is already made."""
-    return hasattr(env, "step") and not isinstance(env, type)
-
-
-def make_env(config: Config, **extra_kwargs: Any) -> Env:
+def make_env(config: Config, **extra_kwargs: object) -> Env:
     """One copy of the environment, with its time limit, wrappers and trials."""
     env = _create(config.env, config.env_kwargs | extra_kwargs, config)
-    for wrapper in config.wrappers:
-        env = _checked(find(wrapper, "wrappers")(env), f"The wrapper {wrapper}")
+    for reference in config.wrappers:
+        wrapper = find(reference, "wrappers")
+        if not callable(wrapper):
+            raise UsageError(f"Each of wrappers must be a function of an environment, and {reference!r} is not.")
+        env = _checked(wrapper(env), f"The wrapper {reference}")
     if isinstance(env.action_space, spaces.OneOf):
-        env = OneOfAsTuple(env)
-    if episodes := getattr(config, "episodes_per_trial", None):
-        env = Trials(env, episodes, repeat_seed=config.repeat_trial_seed)  # type: ignore[attr-defined]
+        env = OneOfAsTuple(env, env.action_space)
+    optional = OptionalSettings.of(config)
+    if optional.episodes_per_trial:
+        env = Trials(env, optional.episodes_per_trial, optional.repeat_trial_seed)
     return env
 
 
-def _create(source: Any, kwargs: dict[str, Any], config: Config) -> Env:
-    if isinstance(source, str):
-        source = look_up(source.strip())
-    if isinstance(source, str):
-        return _make_registered(source, kwargs, config)
-    if not is_instance(source):
-        if not callable(source):
-            raise UsageError(f"env must be a Gymnasium id or a function that makes an environment, not {source!r}.")
-        _check_kwargs(source, kwargs)
-        source = source(**kwargs)
-    env = _checked(source, "env")
-    own, asked = time_limit(env), config.max_episode_steps
-    if asked and own and asked > own and not config.keep_time_limit:
-        raise UsageError(
-            f"max_episode_steps={asked} cannot lift the limit of {own} inside this environment. "
-            "Set the limit where you make it, or pass its id."
-        )
-    return gymnasium.wrappers.TimeLimit(env, asked) if asked else env
-
-
-def look_up(name: str) -> Any:
+def look_up(name: str) -> object:
     """A registered id, or the function that `module:name` refers to."""
     module_name, _, env_id = name.rpartition(":")
-    known = set(gymnasium.registry)
+    was_registered = env_id in gymnasium.registry
     if module_name:
         module = import_module(module_name, "env")
         if env_id not in gymnasium.registry and hasattr(module, env_id.split(".")[0]):
             return find(name, "env")
-    for starts, (package, command) in PACKAGES.items():
-        if env_id not in known and env_id.startswith(starts):
-            if not importlib.util.find_spec(package.split(".")[0]):
-                raise UsageError(f"{env_id} needs a package that is not installed. Run: {command}")
-            importlib.import_module(package)
+    for package in PACKAGES:
+        if not was_registered and env_id.startswith(package.id_prefixes):
+            if not importlib.util.find_spec(package.top_level):
+                raise UsageError(f"{env_id} needs a package that is not installed. Run: {package.install_command}")
+            importlib.import_module(package.module)
     if env_id in gymnasium.registry:
         return env_id
     versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == env_id]
@@ -83,49 +63,74 @@ def look_up(name: str) -> Any:
     raise UsageError(f"There is no environment {env_id!r}.{suggestion(env_id, gymnasium.registry)}")
 
 
+def _create(source: object, kwargs: dict[str, Any], config: Config) -> Env:
+    if isinstance(source, str):
+        source = look_up(source.strip())
+    if isinstance(source, str):
+        return _make_registered(source, kwargs, config)
+    if not is_env_instance(source):
+        if not callable(source):
+            raise UsageError(f"env must be a Gymnasium id or a function that makes an environment, not {source!r}.")
+        _check_kwargs(source, kwargs.keys())
+        source = source(**kwargs)
+    env = _checked(source, "env")
+    own_limit = time_limit(env)
+    limit = config.max_episode_steps
+    if limit and own_limit and limit > own_limit and not config.keep_time_limit:
+        raise UsageError(
+            f"max_episode_steps={limit} cannot lift the limit of {own_limit} inside this environment. "
+            "Set the limit where you make it, or pass its id."
+        )
+    return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+
+
 def _make_registered(env_id: str, kwargs: dict[str, Any], config: Config) -> Env:
     spec = gymnasium.spec(env_id)
-    limit = config.max_episode_steps
-    if limit and config.keep_time_limit:
-        limit = min(limit, spec.max_episode_steps or limit)
+    options: dict[str, Any] = {"disable_env_checker": True} | kwargs
+    if limit := config.max_episode_steps:
+        own_limit = spec.max_episode_steps if config.keep_time_limit else None
+        options["max_episode_steps"] = min(limit, own_limit or limit)
     try:
         creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
         if isinstance(creator, type) and not issubclass(creator, Env):
             raise UsageError(OLD_GYM)
-        _check_kwargs(creator, {name: value for name, value in kwargs.items() if name != "max_episode_steps"})
+        if creator is not None:
+            _check_kwargs(creator, kwargs.keys() - {"max_episode_steps"})
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date")
-            options: dict[str, Any] = (
-                {"disable_env_checker": True} | kwargs | ({"max_episode_steps": limit} if limit else {})
-            )
             env = gymnasium.make(env_id, **options)
     except gymnasium.error.DependencyNotInstalled as error:
         raise UsageError(f"{env_id} needs a package that is not installed: {error}") from None
     except ImportError as error:
-        if getattr(spec.entry_point, "__module__", "") != "gymnasium.envs":
+        was_removed = getattr(spec.entry_point, "__module__", "") == "gymnasium.envs"
+        if not was_removed:
             raise
         raise UsageError(f"Gymnasium no longer has {env_id}. Use its newest version. ({error})") from None
     return _checked(env, env_id)
 
 
-def _check_kwargs(creator: Any, kwargs: dict[str, Any]) -> None:
-    """Refuse keywords that `creator` lacks. A class that takes any keyword hands it on to its bases."""
-    bases = creator.__mro__ if isinstance(creator, type) else ()
-    takers = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)] or [creator]
+def _check_kwargs(creator: Callable[..., object], keywords: Set[str]) -> None:
+    """Refuse keywords that `creator` lacks. A class that takes any keyword is assumed to pass it on to its bases."""
+    functions = [creator]
+    if isinstance(creator, type):
+        constructors = [vars(base)["__init__"] for base in creator.__mro__ if "__init__" in vars(base)]
+        functions = constructors[:-1] or constructors  # the last is that of `object`
     known: list[str] = []
-    for taker in takers[:-1] or takers:
-        parameters = inspect.signature(taker).parameters.values()
+    for function in functions:
+        parameters = inspect.signature(function).parameters.values()
         known += [p.name for p in parameters if p.name != "self" and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-        if all(p.kind != p.VAR_KEYWORD for p in parameters):
-            for name in kwargs.keys() - known:
-                raise UsageError(f"env_kwargs: the environment takes no {name!r}.{suggestion(name, known)}")
-            return
+        if any(p.kind == p.VAR_KEYWORD for p in parameters):
+            continue
+        if unknown := keywords - set(known):
+            name = min(unknown)
+            raise UsageError(f"env_kwargs: the environment takes no {name!r}.{suggestion(name, known)}")
+        return
 
 
-def _checked(env: Any, source: str) -> Env:
+def _checked(env: object, source: str) -> Env:
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise UsageError("tfrl makes its own copies. Pass a function that makes one environment, and set num_envs.")
-    if not is_instance(env):
+    if not is_env_instance(env):
         raise UsageError(f"{source} must give a Gymnasium environment, not {env!r}.")
     if not isinstance(env, Env):
         raise UsageError(OLD_GYM)
@@ -137,19 +142,3 @@ def _checked(env: Any, source: str) -> Env:
     if not any(p.name == "seed" or p.kind == p.VAR_KEYWORD for p in parameters):
         raise UsageError(OLD_GYM)
     return env
-
-
-def narrowed(space: Any, low: tuple[float, ...] | None, high: tuple[float, ...] | None) -> Any:
-    """An action space within the bounds that the settings give."""
-    if low is None and high is None:
-        return space
-    if not isinstance(space, spaces.Box):
-        raise UsageError(f"action_low and action_high are for a Box, and the actions are {space}. Remove them.")
-    bounds = []
-    for name, given, own in (("action_low", low, space.low), ("action_high", high, space.high)):
-        if given is not None and len(given) not in (1, own.size):
-            raise UsageError(f"{name} needs 1 value or {own.size}, not {len(given)}.")
-        bounds.append(own if given is None else np.resize(given, own.shape).astype(own.dtype))
-    if np.any(bounds[0] < space.low) or np.any(bounds[1] > space.high) or np.any(bounds[0] > bounds[1]):
-        raise UsageError(f"action_low and action_high must be in order and within {space}.")
-    return spaces.Box(bounds[0], bounds[1], dtype=space.dtype.type)  # type: ignore[union-attr]

@@ -1,10 +1,13 @@
 """Reading action masks."""
 
-from typing import Any
+import itertools
+import math
 
+import gymnasium
 import numpy as np
 
 from tfrl.common.errors import UsageError
+from tfrl.common.types import Info, Nested
 from tfrl.envs.spaces import Layout
 
 
@@ -17,15 +20,16 @@ class MaskReader:
             raise UsageError(f"action_masks needs discrete actions, and these are {actions.space}. Turn it off.")
         self._actions = actions
         counts = np.concatenate([part.counts for part in actions.parts if part.is_discrete])
+        #: Where each discrete choice starts and ends in a flat mask.
         self._offsets = np.cumsum(counts) - counts
-        self._edges = set(np.cumsum(counts).tolist())
+        self._ends = set(np.cumsum(counts).tolist())
 
-    def read(self, env: Any, info: dict[str, Any], final: bool = False) -> np.ndarray:
-        """The environment's mask now. After a `final` step nothing need be legal, and then all is."""
+    def read(self, env: gymnasium.Env, info: Info, final: bool = False) -> np.ndarray:
+        """The environment's mask now. After a `final` step it may be missing or empty, and then everything is legal."""
         if "action_mask" in info:
-            mask = self.flat(info["action_mask"])
+            mask = self.flatten(info["action_mask"])
         elif env.has_wrapper_attr("action_masks"):
-            mask = self.flat(env.get_wrapper_attr("action_masks")())
+            mask = self.flatten(env.get_wrapper_attr("action_masks")())
         elif final:
             return np.ones(self.size, bool)
         else:
@@ -37,25 +41,19 @@ class MaskReader:
             return np.ones(self.size, bool)
         return self.checked(mask)
 
-    def flat(self, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+    def flatten(self, mask: Nested, batch: tuple[int, ...] = ()) -> np.ndarray:
         """A mask that is flat or nested as the space is, or a batch or a list of such, as `[*batch, size]`."""
-        if batch and isinstance(mask, list) and len(mask) == batch[0] and not np.isscalar(mask[0]):
-            return np.array([self.flat(row) for row in mask])
+        is_list_of_masks = batch and isinstance(mask, list) and len(mask) == batch[0] and not np.isscalar(mask[0])
+        if is_list_of_masks:
+            return np.array([self.flatten(row) for row in mask])
         pieces = [np.asarray(piece) for piece in self._pieces(mask)]
-        pieces = [
-            piece.reshape(*batch, -1) if piece.shape[: len(batch)] == batch else piece.ravel()[None, None]
-            for piece in pieces
-        ]
-        edges = np.cumsum([piece.shape[-1] for piece in pieces]).tolist()
-        if any(piece.shape[:-1] != batch for piece in pieces) or edges[-1:] != [self.size] or set(edges) - self._edges:
-            shown = (
-                tuple(piece.shape[-1] for piece in pieces) if not batch else [np.shape(p) for p in self._pieces(mask)]
-            )
+        if not self._fits(pieces, batch):
+            shape = [piece.shape for piece in pieces] if batch else tuple(piece.size for piece in pieces)
             raise UsageError(
-                f"The action mask has shape {shown}, and {self._actions.space} needs {(*batch, self.size)}: "
+                f"The action mask has shape {shape}, and {self._actions.space} needs {(*batch, self.size)}: "
                 "one entry for each value of each discrete choice."
             )
-        joined = np.concatenate(pieces, -1)
+        joined = np.concatenate([piece.reshape(*batch, -1) for piece in pieces], -1)
         if joined.dtype != bool and np.any((joined != 0) & (joined != 1)):
             raise UsageError("The action mask must hold 1 or True for a legal action, and 0 or False for any other.")
         return joined.astype(bool)
@@ -71,10 +69,17 @@ class MaskReader:
             raise UsageError("The action mask leaves no legal action. Allow at least one, or end the episode.")
         return mask
 
+    def _fits(self, pieces: list[np.ndarray], batch: tuple[int, ...]) -> bool:
+        """Whether the pieces have the batch's shape, each cover whole choices, and together cover all."""
+        if any(piece.shape[: len(batch)] != batch for piece in pieces):
+            return False
+        ends = list(itertools.accumulate(math.prod(piece.shape[len(batch) :]) for piece in pieces))
+        return ends[-1:] == [self.size] and set(ends) <= self._ends
+
     def _has_choices(self, mask: np.ndarray) -> bool:
         return bool(np.logical_or.reduceat(mask, self._offsets, -1).all())
 
-    def _pieces(self, mask: Any) -> list[Any]:
+    def _pieces(self, mask: Nested) -> list[Nested]:
         if isinstance(mask, dict):
             try:
                 mask = tuple(part.pick(mask) for part in self._actions.parts if part.is_discrete)

@@ -1,12 +1,27 @@
-"""What an episode's final `info` says about it."""
+"""Reading rewards, and what an episode's final `info` says about it."""
 
 import math
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
+from tfrl.common.errors import UsageError
 from tfrl.envs.wrappers import wrappers_of
+
+
+class EpisodeResult(NamedTuple):
+    """A finished episode or trial."""
+
+    total_reward: float
+    length: int
+    #: NaN where the environment reports none.
+    success: float
+    #: The return of each episode of a trial.
+    episode_returns: tuple[float, ...] = ()
+    #: Whether evaluation stopped waiting for its end.
+    cut: bool = False
 
 
 class Scorekeeper:
@@ -22,11 +37,11 @@ class Scorekeeper:
 
     def score(self, info: object, total_reward: float, length: int) -> tuple[float, int]:
         """The return and length of the game so far, given tfrl's own sums over the episode that has just ended."""
-        recorded_return, recorded_length = _record_in(info)
+        recorded_return, recorded_length = _recorded_score(info)
         if self._recorder is not None:
             self._game_began = self._recorder.episode_start_time
             if math.isnan(recorded_return):
-                recorded_return = number(self._recorder.episode_returns)
+                recorded_return = _as_number(self._recorder.episode_returns)
                 recorded_length = self._recorder.episode_lengths
         # A shorter record is of the last of several episodes that an outer wrapper has joined.
         covers_episode = recorded_length == length or (self._recorder is not None and recorded_length > length)
@@ -36,37 +51,55 @@ class Scorekeeper:
 
     def game_may_continue(self, info: object) -> bool:
         """Whether the episode that ended with this `info` may have been one life of several."""
-        return self._recorder is not None and math.isnan(_record_in(info)[0])
+        recorded_return, _ = _recorded_score(info)
+        return self._recorder is not None and math.isnan(recorded_return)
 
     def game_continues(self) -> bool:
         """Whether the reset that followed `score` left the game running."""
         return self._recorder is not None and self._recorder.episode_start_time == self._game_began
 
 
-def _record_in(info: object) -> tuple[float, float]:
+def _recorded_score(info: object) -> tuple[float, float]:
+    """The return and the length in `info["episode"]`, or NaN."""
     record = info.get("episode") if isinstance(info, Mapping) else None
     if not isinstance(record, Mapping):
         return math.nan, math.nan
-    return number(record.get("r")), number(record.get("l"))
+    return _as_number(record.get("r")), _as_number(record.get("l"))
+
+
+def reward_as_float(reward: Any) -> float:
+    """A reward as a number, also where it was computed from an action and kept that shape of `(1,)`."""
+    try:
+        return float(reward)
+    except TypeError:
+        if reward is None or np.size(reward) != 1:
+            raise UsageError(f"The environment's reward must be one number, not {reward!r}.") from None
+        return float(np.ravel(reward)[0])
 
 
 def success_in(info: object) -> float:
     """Whether a final `info` reports success, or NaN if it does not say so with one number."""
     if not isinstance(info, Mapping):
         return math.nan
-    success = number(info.get("is_success"))
-    return number(info.get("success")) if math.isnan(success) else success
+    success = _as_number(info.get("is_success"))
+    return _as_number(info.get("success")) if math.isnan(success) else success
 
 
-def number(value: object) -> float:
+def _as_number(value: object) -> float:
     """One number, also from within an array or a list. Anything else is NaN."""
     if isinstance(value, list | tuple) and len(value) == 1:
-        return number(value[0])
-    array = numeric(value)
+        return _as_number(value[0])
+    array = _numeric(value)
     return float(array.item()) if array is not None and array.size == 1 else math.nan
 
 
-def numeric(value: object) -> np.ndarray | np.generic | None:
+def numeric_entries(info: Mapping[str, object] | None) -> dict[str, object]:
+    """Copies of the numbers and the numeric arrays in `info`."""
+    copies = {key: value if type(value) in (bool, float) else _numeric(value) for key, value in (info or {}).items()}
+    return {key: value for key, value in copies.items() if value is not None}
+
+
+def _numeric(value: object) -> np.ndarray | np.generic | None:
     """A copy of a number or of a numeric array, or `None` for anything else."""
     if not isinstance(value, int | float | np.generic | np.ndarray):
         return None

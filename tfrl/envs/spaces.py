@@ -5,16 +5,18 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from tfrl.common.errors import UsageError
+from tfrl.common.types import Array, Nested
 from tfrl.envs.images import VECTOR, checked_layout, guess_layout
 
-Path = tuple[Any, ...]
-DISCRETE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+#: The keys and indices that lead to a part of a nested value.
+Path = tuple[str | int, ...]
+DiscreteSpace = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+LeafSpace = spaces.Box | DiscreteSpace
 
 
 class Part:
@@ -24,29 +26,47 @@ class Part:
         self,
         name: str,
         path: Path,
-        space: Any,
+        space: LeafSpace,
         image_size: tuple[int, int] | None = None,
         image_layout: str | None = None,
     ) -> None:
-        self.name, self.path, self.space = name, path, space
-        self.shape: tuple[int, ...] = space.shape
+        self.name = name
+        self.path = path
+        self.space = space
+        self.shape: tuple[int, ...] = space.shape or ()
         self.size = math.prod(self.shape)
-        self.is_discrete = isinstance(space, DISCRETE)
-        self.is_float = np.issubdtype(space.dtype, np.floating)
+        #: The dtype in which the environment gives or takes this part.
+        self.env_dtype: np.dtype = np.dtype(space.dtype)
+        self.is_discrete = isinstance(space, DiscreteSpace)
+        self.is_float = self.env_dtype.kind == "f"
         if image_layout is not None:
             self.image_layout = checked_layout(image_layout, name, self.shape)
         else:
             self.image_layout = guess_layout(self.shape) if may_be_image(space) else VECTOR
         self.is_image = self.image_layout != VECTOR
-        #: The dtype in which the networks and the export take this part.
-        self.dtype = np.dtype("uint8" if self.is_image else "float32" if self.is_float else "int64")
-        #: For each axis that is resized, the pixels that are kept.
-        self.kept: dict[int, np.ndarray] = {}
+        #: For each axis that is resized, the indices of the pixels that are kept.
+        self.kept_pixels: dict[int, np.ndarray] = {}
+        stored_shape = list(self.shape)
         if self.is_image and image_size:
             for axis, size in zip(self.picture_axes, image_size, strict=True):
+                stored_shape[axis] = size
                 if size != self.shape[axis]:
-                    self.kept[axis] = ((np.arange(size) + 0.5) * self.shape[axis] / size).astype(np.int32)
-        self.stored_shape = tuple(len(self.kept.get(axis, range(n))) for axis, n in enumerate(self.shape))
+                    self.kept_pixels[axis] = ((np.arange(size) + 0.5) * self.shape[axis] / size).astype(np.int32)
+        #: The shape after resizing, as batches and the replay hold it.
+        self.stored_shape = tuple(stored_shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The dtype in which the networks and the export take this part."""
+        if self.is_image:
+            return np.dtype("uint8")
+        return np.dtype("float32" if self.is_float else "int64")
+
+    @property
+    def box(self) -> spaces.Box:
+        """The space of a part that is not discrete."""
+        assert isinstance(self.space, spaces.Box)
+        return self.space
 
     @property
     def picture_axes(self) -> tuple[int, int]:
@@ -56,9 +76,11 @@ class Part:
     @property
     def counts(self) -> np.ndarray:
         """How many values each discrete entry can take."""
-        if isinstance(self.space, spaces.MultiBinary):
-            return np.full(self.size, 2)
-        return np.ravel(self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec).astype(int)
+        if isinstance(self.space, spaces.Discrete):
+            return np.array([self.space.n], int)
+        if isinstance(self.space, spaces.MultiDiscrete):
+            return np.ravel(self.space.nvec).astype(int)
+        return np.full(self.size, 2)
 
     @property
     def starts(self) -> np.ndarray:
@@ -72,16 +94,17 @@ class Part:
 
     @property
     def encoded_size(self) -> int:
+        """The number of features that a network sees of this part."""
         return int(self.counts.sum()) if self.is_one_hot else self.size
 
     @property
-    def integer_range(self) -> tuple[Any, Any]:
+    def integer_range(self) -> tuple[np.ndarray | int, np.ndarray | int]:
         """The least and the largest value of each flat entry of a part that is not of floats."""
         if self.is_discrete:
             return self.starts, self.starts + self.counts - 1
-        if self.space.dtype == bool:
+        if self.env_dtype == np.bool_:
             return 0, 1
-        limits = np.iinfo(self.space.dtype)
+        limits = np.iinfo(self.env_dtype)
         return limits.min, limits.max
 
     def holds(self, array: np.ndarray) -> bool:
@@ -91,19 +114,19 @@ class Part:
         is_whole = flat.dtype.kind != "f" or np.all(flat == np.round(flat))
         return bool(is_whole and np.all((low <= flat) & (flat <= high)))
 
-    def pick(self, value: Any) -> Any:
+    def pick(self, value: Nested) -> Nested:
         """This part of a nested value."""
         return functools.reduce(operator.getitem, self.path, value)
 
-    def shrink(self, array: np.ndarray) -> np.ndarray:
+    def resize(self, array: np.ndarray) -> np.ndarray:
         """One image at its stored size."""
-        for axis, kept in self.kept.items():
+        for axis, kept in self.kept_pixels.items():
             array = np.take(array, kept, axis)
         return array
 
 
 class Layout:
-    """The parts of a space, in order, and the way between them and nested values."""
+    """The parts of a space, in order. It splits nested values into their parts, and joins them again."""
 
     def __init__(
         self,
@@ -131,15 +154,16 @@ class Layout:
         """Entries of an action mask: one for each value of each discrete entry."""
         return int(sum(part.counts.sum() for part in self.parts if part.is_discrete))
 
-    def split(self, value: Any) -> list[Any]:
+    def split(self, value: Nested) -> list[Array]:
         """The parts of a nested value."""
         return [part.pick(value) for part in self.parts]
 
-    def join(self, parts: Sequence[Any]) -> Any:
+    def join(self, parts: Sequence[object]) -> Nested:
         """The nested value with these parts."""
         return _nest(self.space, iter(parts))
 
-    def map(self, function: Callable[[Any], Any], value: Any) -> Any:
+    def map(self, function: Callable[[Array], Array], value: Nested) -> Nested:
+        """The nested value with `function` applied to each part."""
         return self.join([function(part) for part in self.split(value)])
 
 
@@ -147,7 +171,7 @@ def may_be_image(space: Space) -> bool:
     return isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) >= 2
 
 
-def _layout_by_path(leaves: dict[Path, Space], layouts: Sequence[str] | None) -> dict[Path, str]:
+def _layout_by_path(leaves: dict[Path, LeafSpace], layouts: Sequence[str] | None) -> dict[Path, str]:
     """Match the `image_layout` setting to the arrays that it can describe."""
     if layouts is None:
         return {}
@@ -163,7 +187,7 @@ def _layout_by_path(leaves: dict[Path, Space], layouts: Sequence[str] | None) ->
     return dict(zip(paths, layouts, strict=True))
 
 
-def _nest(space: Space, parts: Iterator[Any]) -> Any:
+def _nest(space: Space, parts: Iterator[object]) -> Nested:
     if type(space) is spaces.Box:  # the usual case, without the slow checks against abstract classes
         return next(parts)
     if isinstance(space, spaces.Dict):
@@ -173,12 +197,12 @@ def _nest(space: Space, parts: Iterator[Any]) -> Any:
     return next(parts)
 
 
-def _leaves(space: Space, root: str, path: Path) -> Iterator[tuple[Path, Space]]:
+def _leaves(space: Space, root: str, path: Path) -> Iterator[tuple[Path, LeafSpace]]:
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         children = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for key, inner in children:
             yield from _leaves(inner, root, (*path, key))
-    elif isinstance(space, (spaces.Box, *DISCRETE)) and 0 not in (space.shape or ()):
+    elif isinstance(space, LeafSpace) and 0 not in (space.shape or ()):
         yield path, space
     else:
         raise UsageError(
@@ -193,44 +217,3 @@ def _name(root: str, path: Path) -> str:
 
 def _label(root: str, path: Path) -> str:
     return root + "".join(f"[{key!r}]" for key in path)
-
-
-def float32_bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
-    """The flat bounds of a Box in float32, rounded inward so that they lie within it."""
-    largest = np.finfo(np.float32).max
-    low, high = (np.clip(bound.astype(np.float64).ravel(), -largest, largest) for bound in (box.low, box.high))
-    low32, high32 = low.astype(np.float32), high.astype(np.float32)
-    return (
-        np.where(low32 < low, np.nextafter(low32, largest), low32),
-        np.where(high32 > high, np.nextafter(high32, -largest), high32),
-    )
-
-
-def fits_float32(array: np.ndarray) -> np.ndarray:
-    """Which entries are finite, and would still be as float32."""
-    return np.abs(array) <= np.finfo(np.float32).max
-
-
-def float32_resolution(values: np.ndarray) -> np.ndarray:
-    """The least spread about these values that float32 shows well: 64 of its steps."""
-    return 64 * np.spacing(np.abs(values).astype(np.float32))
-
-
-def is_bounded(box: spaces.Box) -> np.ndarray:
-    """Which flat entries have real bounds. Environments write float32's largest value for no bound."""
-    return np.maximum(*np.abs(float32_bounds(box))) < 1e30
-
-
-def centre_and_radius(part: Part) -> tuple[np.ndarray, np.ndarray]:
-    """What maps [-1, 1] onto each flat entry of a Box action. An unbounded entry keeps its units."""
-    low, high = float32_bounds(part.space)
-    bounded = is_bounded(part.space)
-    centre = np.where(bounded, low / 2 + high / 2, np.float32(0))
-    radius = np.where(bounded, high / 2 - low / 2, np.float32(1))
-    has_range = np.ravel(part.space.low < part.space.high)
-    if np.any(has_range & (4 * radius < float32_resolution(centre))):
-        raise UsageError(
-            f"{part.name} is {part.space}, too narrow for its distance from 0 to be computed in float32. "
-            "Wrap the environment in gymnasium.wrappers.RescaleAction(env, -1, 1)."
-        )
-    return centre, radius

@@ -2,6 +2,9 @@
 
 TensorFlow has no operation for this, so it goes through the C interface in `xla/ffi/api/c_api.h`.
 That interface still changes, and is used only at the version whose structures are written out here.
+
+With it, a gradient step on two ranks is GAIN_CALLBACK times as fast. Without it, each all-reduce is a separate
+operation between two XLA programs.
 """
 
 import ctypes
@@ -12,13 +15,13 @@ import threading
 from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
-from typing import Any
+from types import TracebackType
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
-from tfrl.distributed.startup import has_gpu
+from tfrl.common.devices import has_gpu
+from tfrl.internals import xla
 
 VERSION = (0, 4)
 _ELEMENTS = {tf.float32: "f32", tf.float64: "f64", tf.int32: "i32", tf.int64: "i64"}
@@ -37,7 +40,7 @@ func.func @main(%values: {array}, %token: tensor<i32>) -> ({array}, tensor<i32>)
 """
 
 
-def _structure(**fields: Any) -> Any:
+def _structure(**fields: type) -> type[ctypes.Structure]:
     """The start of one of the interface's structures, each of which begins with its size."""
     return type("Structure", (ctypes.Structure,), {"_fields_": [("size", c_size_t), *fields.items()]})
 
@@ -61,7 +64,7 @@ _Api = _structure(
 
 
 @functools.cache
-def _api() -> Any:
+def _api() -> ctypes.Structure:
     library = ctypes.CDLL(str(Path(tf.sysconfig.get_lib(), "libtensorflow_cc.so.2")))
     library.XLA_FFI_GetApi.restype = POINTER(_Api)
     return library.XLA_FFI_GetApi().contents
@@ -69,6 +72,8 @@ def _api() -> Any:
 
 def is_available() -> bool:
     """Whether this TensorFlow has the interface, and computes on the CPU."""
+    if not xla.is_available():
+        return False
     try:
         version = _api().version
     except (OSError, AttributeError):
@@ -76,25 +81,25 @@ def is_available() -> bool:
     return (version.major, version.minor) == VERSION and not has_gpu()
 
 
-def takes(values: tf.Tensor) -> bool:
+def accepts(values: tf.Tensor) -> bool:
     """Whether `call` can be given this tensor where it is being traced."""
-    in_xla = tf.__internal__.get_enclosing_xla_context() is not None
-    return in_xla and values.dtype in _ELEMENTS and values.shape.is_fully_defined() and is_available()
+    is_supported = values.dtype in _ELEMENTS and values.shape.is_fully_defined()
+    return is_supported and xla.is_tracing_for_xla() and is_available()
 
 
 @functools.cache
-def end_on_failure(report: Callable[..., Any]) -> None:
-    """Report an exception in a callback as to `sys.excepthook`, and end the process, or XLA would go on unawares.
+def end_on_failure(report: Callable[[type[BaseException], BaseException, TracebackType], None]) -> None:
+    """Report an exception in a callback as to `sys.excepthook`, and end the process. XLA would not notice it.
 
     A `try` in the handler would miss a signal's exception, which can arise before its first line.
     """
-    usual = sys.unraisablehook
+    previous_hook = sys.unraisablehook
 
-    def hook(failure: Any) -> None:
+    def hook(failure: "sys.UnraisableHookArgs") -> None:
         if failure.exc_traceback is None or failure.exc_traceback.tb_frame.f_globals is not globals():
-            return usual(failure)
+            return previous_hook(failure)
         try:
-            report(failure.exc_type, failure.exc_value, failure.exc_traceback)
+            report(failure.exc_type, failure.exc_value or failure.exc_type(), failure.exc_traceback)
         finally:
             os._exit(1)
 
@@ -109,19 +114,18 @@ def call(change: Callable[[np.ndarray], None], values: tf.Tensor, token: tf.Tens
     count = values.shape.num_elements()
     name, _ = _registered(change, values.dtype, count)
     module = _MODULE.format(name=name, array=f"tensor<{count}x{_ELEMENTS[values.dtype]}>")
-    flat, token = xla.call_module(
-        [tf.stop_gradient(tf.reshape(values, [count])), token],
-        version=9, module=module, Tout=[values.dtype, tf.int32], Sout=[[count], []], platforms=["CPU"],
-    )  # fmt: skip
+    flat, token = xla.call_module(module, [tf.stop_gradient(tf.reshape(values, [count])), token])
     return tf.reshape(flat, values.shape), token
 
 
 @functools.cache  # which also keeps each handler alive
-def _registered(change: Callable[[np.ndarray], None], dtype: tf.DType, count: int) -> tuple[str, Any]:
-    memory, numpy_dtype = ctypes.c_char * (count * dtype.size), np.dtype(dtype.as_numpy_dtype)
+def _registered(change: Callable[[np.ndarray], None], dtype: tf.DType, count: int) -> tuple[str, object]:
+    """The name under which XLA can call `change` on arrays of this size, and the handler itself."""
+    memory = ctypes.c_char * (count * dtype.size)
+    numpy_dtype = np.dtype(dtype.as_numpy_dtype)
 
     @_Handler
-    def handler(pointer: Any) -> None:
+    def handler(pointer: "ctypes._Pointer[ctypes.Structure]") -> None:
         frame = pointer.contents
         if frame.question:  # XLA asks a new handler for its version
             frame.question.contents.answer.contents.version = _api().version

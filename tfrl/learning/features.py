@@ -2,39 +2,45 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Self
 
 import tensorflow as tf
 
+from tfrl.data.batches import Rollout
 from tfrl.models.networks import Network
 
 
 class FeatureCache:
-    """Remembers features, but only within `open`, where no weight may change. XLA does not merge equal loops."""
+    """The features that are known within `Trainer.fixed_weights`. XLA would not merge two equal loops by itself."""
 
     def __init__(self) -> None:
-        self._known: list[tuple[tuple[Any, ...], tf.Tensor]] | None = None
+        #: `None` while weights may change.
+        self._entries: list[tuple[tuple[object, ...], tf.Tensor]] | None = None
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[None]:
-        self._known = []
+    def open(self) -> Iterator[Self]:
+        """Remember features within this context."""
+        self._entries = []
         try:
-            yield
+            yield self
         finally:
-            self._known = None
+            self._entries = None
 
-    def put(self, network: Network, batch: Any, features: tf.Tensor) -> None:
-        if self._known is not None:
-            self._known.append((_key(network, batch), features))
+    def put(self, network: Network, batch: Rollout, features: tf.Tensor) -> None:
+        """Supply features that were computed in another way, with the same weights."""
+        if self._entries is not None:
+            self._entries.append((_key(network, batch), features))
 
-    def get(self, network: Network, batch: Any, state: Any) -> tf.Tensor:
-        for key, features in self._known or ():
-            if all(ours is theirs for ours, theirs in zip(key, _key(network, batch), strict=True)):
+    def get(self, network: Network, batch: Rollout, state: tf.Tensor | None) -> tf.Tensor:
+        """The features for a batch, from the cache or else from the network, whose memory starts at `state`."""
+        wanted = _key(network, batch)
+        for key, features in self._entries or ():
+            if all(ours is theirs for ours, theirs in zip(key, wanted, strict=True)):
                 return features
         features = network.features(batch.observations, batch.starts, state)
         self.put(network, batch, features)
         return features
 
 
-def _key(network: Network, batch: Any) -> tuple[Any, ...]:
+def _key(network: Network, batch: Rollout) -> tuple[object, ...]:
     return network.torso, batch.observations, batch.episode_steps, batch.state

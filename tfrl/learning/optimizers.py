@@ -2,39 +2,34 @@
 
 import copy
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Set
 
 import keras
+import numpy as np
 
 from tfrl.common.errors import UsageError
+from tfrl.common.types import Json, Metrics
 from tfrl.common.variables import read, write
-from tfrl.config.code import find, uncopyable
+from tfrl.config.base import Config
+from tfrl.config.optional import OptionalSettings
+from tfrl.config.references import find
+from tfrl.config.stored.encoding import uncopyable_optimizer
+from tfrl.internals.keras_optimizers import excludes_from_weight_decay
 
 
-def make_optimizer(setting: Any, learning_rate: float | None) -> keras.Optimizer:
-    """An optimizer by name, or a copy of the user's own, so that the setting stays as it was given."""
+def make_optimizer(setting: object, learning_rate: float) -> keras.Optimizer:
+    """An optimizer by name or class, or a copy of the user's own, which keeps its own rate."""
     if isinstance(setting, str) and ":" not in setting:
         return keras.optimizers.get({"class_name": setting, "config": {"learning_rate": learning_rate}})
-    optimizer = _deserialized(setting) if isinstance(setting, dict) else find(setting, "optimizer")
+    optimizer = _deserialize(setting) if isinstance(setting, dict) else find(setting, "optimizer")
     if isinstance(optimizer, type):
-        return optimizer() if learning_rate is None else optimizer(learning_rate)
+        return optimizer(learning_rate)
     if not isinstance(optimizer, keras.Optimizer):
         raise UsageError(f"optimizer must be a name or a Keras 3 optimizer, not {optimizer!r}.")
     try:
         return type(optimizer).from_config(optimizer.get_config())
     except (NotImplementedError, TypeError, ValueError) as error:
-        raise uncopyable(optimizer) from error
-
-
-def _deserialized(setting: dict[str, Any]) -> keras.Optimizer:
-    try:
-        return keras.optimizers.deserialize(copy.deepcopy(setting))  # Keras before 3.16 changes it
-    except (TypeError, ValueError, KeyError, ImportError) as error:
-        raise UsageError(
-            f"Keras cannot make the stored optimizer {setting.get('class_name')}. Import the module that registers "
-            "its classes first, or pass optimizer= to tfrl.load."
-        ) from error
+        raise uncopyable_optimizer(optimizer) from error
 
 
 def check_supported(optimizer: keras.Optimizer) -> None:
@@ -47,33 +42,25 @@ def check_supported(optimizer: keras.Optimizer) -> None:
         )
 
 
-def check_optimizer_settings(config: Any, given: set[str]) -> None:
+def check_optimizer_settings(config: Config, given: Set[str]) -> None:
     """Refuse, among the settings that were `given`, whatever the trainer's copy of an optimizer would lose."""
-    _check_rates_apply(config, given)
-    for name in given & {"optimizer", "critic_optimizer"}:
-        setting = getattr(config, name)
-        optimizer = find(setting, name) if isinstance(setting, str) and ":" in setting else setting
-        if hasattr(getattr(optimizer, "inner_optimizer", optimizer), "_exclude_from_weight_decay"):
+    optional = OptionalSettings.of(config)
+    critic_optimizer = optional.critic_optimizer or config.optimizer
+    if optional.critic_learning_rate is None:
+        optimizers_by_rate = {"learning_rate": [config.optimizer, critic_optimizer]}
+    else:
+        optimizers_by_rate = {"learning_rate": [config.optimizer], "critic_learning_rate": [critic_optimizer]}
+    for rate, settings in optimizers_by_rate.items():
+        if rate in given and all(_is_reference(each) and _imported(each) is not None for each in settings):
+            raise UsageError(f"{rate} would be ignored: {settings[0]} brings its own. Remove {rate}.")
+
+    for name, setting in {"optimizer": config.optimizer, "critic_optimizer": optional.critic_optimizer}.items():
+        optimizer = _imported(setting) if _is_reference(setting) else setting
+        if name in given and excludes_from_weight_decay(getattr(optimizer, "inner_optimizer", optimizer)):
             raise UsageError(
                 f"exclude_from_weight_decay would be ignored: Keras leaves it out of a copy of your {name}. "
                 "Call it in a subclass's build(), on self.policy_optimizer and self.critic_optimizer."
             )
-
-
-def _check_rates_apply(config: Any, given: set[str]) -> None:
-    """Refuse a rate that was `given` for a `module:name` optimizer which turns out to have its own."""
-    critic = getattr(config, "critic_optimizer", None) or config.optimizer
-    if getattr(config, "critic_learning_rate", None) is None:
-        reached = {"learning_rate": [config.optimizer, critic]}
-    else:
-        reached = {"learning_rate": [config.optimizer], "critic_learning_rate": [critic]}
-    for rate, optimizers in reached.items():
-        if rate in given and all(map(_is_imported_and_made, optimizers)):
-            raise UsageError(f"{rate} would be ignored: {optimizers[0]} brings its own. Remove {rate}.")
-
-
-def _is_imported_and_made(setting: Any) -> bool:
-    return isinstance(setting, str) and ":" in setting and isinstance(find(setting, "optimizer"), keras.Optimizer)
 
 
 def rate_factor(schedule: str, progress: float) -> float:
@@ -86,3 +73,32 @@ def scale_rates(optimizers: Iterable[keras.Optimizer], ratio: float) -> None:
     for optimizer in optimizers:
         if isinstance(rate := optimizer.learning_rate, keras.Variable):
             write(rate, float(read(rate)) * ratio)
+
+
+def rate_metrics(optimizers: Mapping[str, keras.Optimizer]) -> Metrics:
+    """The rate of each optimizer that has stepped, as `policy_learning_rate` for `policy_optimizer`."""
+    return {
+        name.removesuffix("optimizer") + "learning_rate": np.asarray(optimizer.learning_rate)
+        for name, optimizer in optimizers.items()
+        if optimizer.built
+    }
+
+
+def _is_reference(setting: object) -> bool:
+    return isinstance(setting, str) and ":" in setting
+
+
+def _imported(reference: object) -> keras.Optimizer | None:
+    """The optimizer that `module:name` refers to, unless that is a class."""
+    found = find(reference, "optimizer")
+    return found if isinstance(found, keras.Optimizer) else None
+
+
+def _deserialize(setting: dict[str, Json]) -> keras.Optimizer:
+    try:
+        return keras.optimizers.deserialize(copy.deepcopy(setting))  # Keras before 3.16 changes it
+    except (TypeError, ValueError, KeyError, ImportError) as error:
+        raise UsageError(
+            f"Keras cannot make the stored optimizer {setting.get('class_name')}. Import the module that registers "
+            "its classes first, or pass optimizer= to tfrl.load."
+        ) from error

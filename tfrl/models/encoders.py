@@ -2,56 +2,68 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfrl.common.errors import UsageError
+from tfrl.common.types import Nested
 from tfrl.config.base import Config
 from tfrl.config.limits import MAX_WIDTH
-from tfrl.envs.spaces import Layout, Part
-from tfrl.internals.dense import Dense
+from tfrl.config.optional import OptionalSettings
+from tfrl.envs.spaces import Part
+from tfrl.envs.task import Task
+from tfrl.models.dense import Dense
+from tfrl.models.layers import NamedByAttribute, apply_layers
 
-#: Filters, kernel size and stride of each convolution.
-CONVOLUTIONS = {"nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)], "small": [(16, 5, 2), (16, 5, 2)]}
-GRID_CONVOLUTIONS = [(16, 3, 1), (32, 3, 2)]
+RELU_GAIN = math.sqrt(2)
 #: On-policy layers with fewer units gain less from tfrl's `Dense` than it takes to compile.
-WIDE = 256
+WIDE_LAYER = 256
 
 
-def orthogonal(gain: float) -> keras.Initializer:
+class ImageModel(NamedTuple):
+    #: The filters, kernel size and stride of each convolution.
+    convolutions: list[tuple[int, int, int]]
+    padding: str
+    #: The widths of the dense layers after them.
+    dense_sizes: list[int]
+    #: The least height and width that it suits.
+    least_size: int
+
+
+IMAGE_MODELS = {
+    "nature": ImageModel([(32, 8, 4), (64, 4, 2), (64, 3, 1)], "valid", [512], least_size=36),
+    "small": ImageModel([(16, 5, 2), (16, 5, 2)], "same", [], least_size=13),
+}
+#: For images that are too small for the chosen model.
+GRID_MODEL = ImageModel([(16, 3, 1), (32, 3, 2)], "same", [], least_size=1)
+
+
+def dense_initializer(config: Config, gain: float) -> keras.Initializer:
+    """Orthogonal with this `gain`, or uniform within 1/sqrt(inputs), as the algorithm's `dense_init` says."""
+    if config.dense_init == "uniform":
+        return keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
     return keras.initializers.Orthogonal(gain)
 
 
-def _penalty(l2: float) -> keras.Regularizer | None:
-    return keras.regularizers.L2(l2 / 2) if l2 else None
-
-
-def dense_layers(sizes: Sequence[int], config: Config, l2: float = 0.0, off_policy: bool = False) -> list[keras.Layer]:
-    """Hidden layers: orthogonal, or uniform within 1/sqrt(inputs) if `off_policy`. `l2` weighs ½ ‖kernel‖²."""
+def dense_layers(sizes: Sequence[int], config: Config, l2: float) -> list[keras.Layer]:
+    """Hidden layers with their activations. `l2` is the weight of ½ ‖kernel‖²."""
     layers: list[keras.Layer] = []
     for size in sizes:
-        uniform = keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
-        kind = Dense if off_policy or size >= WIDE else keras.layers.Dense
-        layers.append(
-            kind(
-                size,
-                activation=None if config.layer_norm else config.activation,
-                kernel_initializer=uniform if off_policy else orthogonal(math.sqrt(2)),
-                kernel_regularizer=_penalty(l2),
-            )
+        is_worth_compiling = config.dense_init == "uniform" or size >= WIDE_LAYER
+        layer_class = Dense if is_worth_compiling else keras.layers.Dense
+        layer = layer_class(
+            size,
+            activation=None if config.layer_norm else config.activation,
+            kernel_initializer=dense_initializer(config, RELU_GAIN),
+            kernel_regularizer=_l2_regularizer(l2),
         )
+        layers.append(layer)
         if config.layer_norm:
             layers += [keras.layers.LayerNormalization(epsilon=1e-5), keras.layers.Activation(config.activation)]
     return layers
-
-
-def through(layers: Sequence[keras.Layer], values: tf.Tensor) -> tf.Tensor:
-    for layer in layers:
-        values = layer(values)
-    return values
 
 
 def flatten(values: tf.Tensor) -> tf.Tensor:
@@ -59,83 +71,100 @@ def flatten(values: tf.Tensor) -> tf.Tensor:
     return tf.reshape(values, [-1, math.prod(values.shape[1:])])
 
 
-class ImageEncoder(keras.layers.Layer):
-    """Convolutions over an image or a stack of frames, in either channel order."""
+class ImageEncoder(NamedByAttribute, keras.layers.Layer):
+    """Convolutions over an image or a stack of frames, with its axes in any order."""
 
-    def __init__(self, part: Part, model: str, padding: str | None, l2: float) -> None:
+    def __init__(self, part: Part, config: Config, l2: float) -> None:
         super().__init__()
-        self.height, self.width = (part.stored_shape[axis] for axis in part.picture_axes)
+        height, width = (part.stored_shape[axis] for axis in part.picture_axes)
         channel_axes = [axis for axis in range(len(part.shape)) if axis not in part.picture_axes]
-        self.order = [0, *(axis + 1 for axis in (*part.picture_axes, *channel_axes))]
-        self.channels = part.size // math.prod(part.shape[axis] for axis in part.picture_axes)
-        fits = min(self.height, self.width) >= (36 if model == "nature" else 13)
-        padding = padding or ("valid" if model == "nature" else "same")
-        self.stack = [
+        channels = math.prod(part.shape[axis] for axis in channel_axes)
+        self._channels_last = (0, *(axis + 1 for axis in (*part.picture_axes, *channel_axes)))
+        self._image_shape = (height, width, channels)
+        model = IMAGE_MODELS[config.image_model]
+        if min(height, width) < model.least_size:
+            model = GRID_MODEL
+        elif config.image_padding:
+            model = model._replace(padding=config.image_padding)
+        self.convolutions = [
             keras.layers.Conv2D(
-                filters, kernel, stride, padding if fits else "same", data_format="channels_last", activation="relu",
-                kernel_initializer=orthogonal(math.sqrt(2)), kernel_regularizer=_penalty(l2),
+                filters,
+                kernel_size,
+                stride,
+                model.padding,
+                data_format="channels_last",
+                activation="relu",
+                kernel_initializer=keras.initializers.Orthogonal(RELU_GAIN),
+                kernel_regularizer=_l2_regularizer(l2),
             )
-            for filters, kernel, stride in (CONVOLUTIONS[model] if fits else GRID_CONVOLUTIONS)
-        ]  # fmt: skip
-        self.summary = (
-            [keras.layers.Dense(512, "relu", kernel_regularizer=_penalty(l2))] if fits and model == "nature" else []
-        )
+            for filters, kernel_size, stride in model.convolutions
+        ]
+        self.dense_layers = [
+            keras.layers.Dense(size, "relu", kernel_regularizer=_l2_regularizer(l2)) for size in model.dense_sizes
+        ]
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
-        images = tf.reshape(tf.transpose(images, self.order), [-1, self.height, self.width, self.channels])
-        return through(self.summary, flatten(through(self.stack, images)))
+        images = tf.reshape(tf.transpose(images, self._channels_last), [-1, *self._image_shape])
+        return apply_layers(self.dense_layers, flatten(apply_layers(self.convolutions, images)))
 
 
-class Encoder(keras.layers.Layer):
-    """Joins all parts of an observation, images through convolutions, into one vector.
+class Encoder(NamedByAttribute, keras.layers.Layer):
+    """Joins all parts of an observation into one vector. Images go through convolutions.
 
-    An `own` encoder replaces that for the environment's observation. In a trial, the previous
+    A `user_encoder` replaces that for the environment's observation. In a trial, the previous
     action, reward and end are joined to its features.
     """
 
-    def __init__(self, layout: Layout, config: Config, own: keras.Layer | None, trial: bool, l2: float) -> None:
+    def __init__(self, task: Task, config: Config, user_encoder: keras.Layer | None, l2: float) -> None:
         super().__init__()
-        self.layout, self.own, self.trial = layout, own, trial
-        self.parts = [part for part in layout.parts if own is None or (trial and part.path[0] != "observation")]
-        self.images = {
-            part.name: ImageEncoder(part, config.image_model, config.image_padding, l2)
-            for part in self.parts
-            if part.is_image
-        }
-        self.embedding = _embedding(getattr(config, "action_embedding", None), layout) if trial else None
+        self.user_encoder = user_encoder
+        self._is_trial = task.is_trial
+        parts = task.observations.parts
+        previous_parts = [part for part in parts if task.is_trial and part.path[0] != "observation"]
+        self._parts = tuple(parts if user_encoder is None else previous_parts)
+        self._action_parts = tuple(part for part in previous_parts if part.path[0] == "previous_action")
+        self.images = {part.name: ImageEncoder(part, config, l2) for part in self._parts if part.is_image}
+        self._action_size = sum(part.encoded_size for part in self._action_parts)
+        embedding = OptionalSettings.of(config).action_embedding if task.is_trial else None
+        self.embedding = None if embedding is None else _action_embedding(embedding, self._action_size)
 
     @property
     def outcome_size(self) -> int:
         """How many of a trial's features, the last ones, are the previous action, reward and end."""
-        actions = sum(part.encoded_size for part in self.parts if part.path[0] == "previous_action")
-        return 2 + (actions if self.embedding is None else self.embedding.units)
+        return 2 + (self._action_size if self.embedding is None else self.embedding.units)
 
-    def call(self, inputs: Any, training: bool = False) -> tf.Tensor:
-        features: list[tf.Tensor] = []
-        previous_action: list[tf.Tensor] = []
-        if self.own is not None:
-            features.append(flatten(self.own(inputs["observation"] if self.trial else inputs, training=training)))
-        for part in self.parts:
-            value = self.images[part.name](part.pick(inputs)) if part.is_image else flatten(part.pick(inputs))
-            embedded = self.embedding is not None and part.path[0] == "previous_action"
-            (previous_action if embedded else features).append(value)
+    def call(self, inputs: Nested, training: bool = False) -> tf.Tensor:
+        features = []
+        if self.user_encoder is not None:
+            observation = inputs["observation"] if self._is_trial else inputs
+            features.append(flatten(self.user_encoder(observation, training=training)))
+        for part in self._parts:
+            if part.is_image:
+                features.append(self.images[part.name](part.pick(inputs)))
+            elif self.embedding is None or part not in self._action_parts:
+                features.append(flatten(part.pick(inputs)))
         if self.embedding is not None:
+            previous_action = [flatten(part.pick(inputs)) for part in self._action_parts]
             features.append(self.embedding(tf.concat(previous_action, -1)))
         return tf.concat(features, -1)
 
 
-def _embedding(setting: Any, layout: Layout) -> keras.Layer | None:
-    if setting is None:
-        return None
-    parts = [part for part in layout.parts if part.path[0] == "previous_action"]
-    rows = sum(part.encoded_size for part in parts)
-    if str(setting).isdigit() and 0 < int(setting) <= MAX_WIDTH:
-        return keras.layers.Dense(int(setting), use_bias=False)
-    if np.ndim(setting) != 2 or len(setting) != rows:
+def _l2_regularizer(l2: float) -> keras.Regularizer | None:
+    return keras.regularizers.L2(l2 / 2) if l2 else None
+
+
+def _action_embedding(setting: object, action_size: int) -> keras.Layer:
+    """A learned layer for a size, or a fixed one for a matrix."""
+    text = str(setting)
+    if text.isdigit() and 0 < int(text) <= MAX_WIDTH:
+        return keras.layers.Dense(int(text), use_bias=False)
+    matrix = np.asarray(setting)
+    if matrix.ndim != 2 or len(matrix) != action_size:
         raise UsageError(
-            f"action_embedding must be a size up to {MAX_WIDTH:,}, or a matrix with a row for each of {rows} actions."
+            f"action_embedding must be a size up to {MAX_WIDTH:,}, "
+            f"or a matrix with a row for each of {action_size} actions."
         )
-    layer = keras.layers.Dense(np.shape(setting)[1], use_bias=False, trainable=False)
-    layer.build((None, rows))
-    layer.set_weights([np.asarray(setting)])
+    layer = keras.layers.Dense(matrix.shape[1], use_bias=False, trainable=False)
+    layer.build((None, action_size))
+    layer.set_weights([matrix])
     return layer

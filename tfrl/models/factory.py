@@ -2,8 +2,8 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TypeVar, cast
 
 import keras
 import numpy as np
@@ -11,19 +11,33 @@ import tensorflow as tf
 
 from tfrl.common.errors import UsageError
 from tfrl.common.streams import GLOBAL_GENERATORS_LOCK, separate_global_generators
-from tfrl.config.off_policy import OffPolicyConfig
-from tfrl.envs.spaces import Layout
+from tfrl.common.types import Nested
+from tfrl.config.base import Config
+from tfrl.config.optional import OptionalSettings
+from tfrl.envs.task import Task
 from tfrl.envs.trials import is_trial_space
-from tfrl.models.encoders import Encoder, dense_layers, orthogonal
+from tfrl.models.encoders import Encoder, dense_initializer, dense_layers
 from tfrl.models.heads import Head
-from tfrl.models.keyed import Keyed, WithKey
-from tfrl.models.memory import Gated, Memory, Recurrent
-from tfrl.models.networks import DiscreteQFunction, Duelling, Network, Policy, QFunction, Torso
+from tfrl.models.keyed import KeyedMemory, WithKey
+from tfrl.models.layers import copy_weights
+from tfrl.models.memory import GatedMemory, Memory, RecurrentMemory
+from tfrl.models.networks import Critic, DiscreteQFunction, Duelling, Network, Policy, QFunction, UserQFunction
+from tfrl.models.off_policy_heads import GreedyHead, OffPolicyHead
 from tfrl.models.popart import Affine
 from tfrl.models.preprocessor import Preprocessor
 from tfrl.models.snail import Snail
-from tfrl.models.unit_heads import GreedyHead, UnitHead
-from tfrl.models.user_models import Own, copy_weights, make_independent
+from tfrl.models.torso import Torso
+from tfrl.models.user_models import UserModel, build_like, clone, make_independent
+from tfrl.models.value_heads import ValueHead
+
+HeadT = TypeVar("HeadT", bound=Head)
+LayerT = TypeVar("LayerT", bound=keras.Layer)
+NetworkT = TypeVar("NetworkT", bound=Network)
+#: The gains of orthogonal output layers. A policy starts close to uniform.
+POLICY_GAIN = 0.01
+CRITIC_GAIN = 1.0
+#: The most steps for which a GRU's or an LSTM's units start out remembering.
+MAX_MEMORY_HORIZON = 100
 
 
 @contextlib.contextmanager
@@ -35,138 +49,201 @@ def seeded_layers(seed: int) -> Iterator[None]:
         yield
 
 
-def check_keras_computes_in_float32() -> None:
+class NetworkFactory:
+    """Makes the networks that the settings describe, for `Trainer.build_networks`.
+
+    They are built, take raw observations, and share one set of observation statistics. Where the user has
+    supplied a `policy`, a `critic`, an `encoder` or a `sequence_model`, they are made of that.
+    """
+
+    def __init__(self, config: Config, task: Task) -> None:
+        _check_keras_computes_in_float32()
+        #: The spaces and limits of the environment.
+        self.task = task
+        self._config = config
+        self._optional = OptionalSettings.of(config)
+        self._preprocessor = Preprocessor(
+            task.observations, config.normalize_observations, config.observation_clip, config.float64_observations
+        )
+        self._example = self._preprocessor.example()
+        self._user_policy = self._user_model("policy", config.policy)
+        self._user_critic = self._user_model("critic", self._optional.critic)
+        self._user_encoder = self._user_model("encoder", config.encoder)
+        is_built_in_memory = self._optional.sequence_model in ("gru", "lstm", "snail")
+        self._user_cell = (
+            None if is_built_in_memory else self._user_model("sequence_model", self._optional.sequence_model)
+        )
+        #: Each network made so far, with a function that makes another like it.
+        self._recipes: list[tuple[Network, Callable[[], Network]]] = []
+        sets_images = config.image_size or config.image_padding or config.image_model != "nature"
+        if sets_images and not any(part.is_image for part in task.observations.parts):
+            raise UsageError(
+                f"image_size, image_model and image_padding need uint8 images, not {task.observation_space}."
+            )
+
+    def policy(self, head: HeadT) -> Policy[HeadT]:
+        """A policy with the outputs that `head` takes."""
+        policy = self._policy(head, use_original=True)
+        return self._remember(policy, lambda: self._policy(self._head_like(head), use_original=False))
+
+    def value_function(self, value_head: ValueHead, torso: Torso | None = None) -> Critic:
+        """A critic of observations. Pass `policy.torso` for one that shares all but its output layer."""
+        critic = self._value_function(value_head, torso, use_original=True)
+        return self._remember(critic, lambda: self._value_function(value_head, None, use_original=False))
+
+    def q_functions(self, head: OffPolicyHead, value_head: ValueHead, count: int = 1) -> list[Critic]:
+        """`count` independent critics of observations and actions. With a `GreedyHead`, each has a Q per action."""
+
+        def make_another() -> Critic:
+            return self._q_function(head, value_head, use_original=False)
+
+        first = self._q_function(head, value_head, use_original=True)
+        twins = [make_another() for _ in range(count - 1)]
+        if self._user_critic is not None:
+            for twin in twins:
+                make_independent(twin.torso, first.torso)
+        return [self._remember(critic, make_another) for critic in (first, *twins)]
+
+    def greedy_policy(self, critic: Critic, head: GreedyHead) -> Policy[GreedyHead]:
+        """The policy that takes the action with the largest Q. It is made of the critic's own layers."""
+        policy = Policy(self._preprocessor, critic.torso, critic.output_layer, head)
+        return self._remember(policy, lambda: self.greedy_policy(self.another(critic), head))
+
+    def another(self, model: LayerT) -> LayerT:
+        """A built model of the same architecture with new weights, for one of this factory's or any other."""
+        for network, make_another in self._recipes:
+            if network is model:
+                return cast(LayerT, make_another())
+        copy = clone(model, "model")
+        build_like(model, copy, "model")
+        return copy
+
+    def _remember(self, network: NetworkT, make_another: Callable[[], Network]) -> NetworkT:
+        self._recipes.append((network, make_another))
+        return network
+
+    def _user_model(self, setting: str, source: object) -> UserModel | None:
+        if source is None:
+            return None
+        space = self.task.observation_space
+        if setting == "encoder" and is_trial_space(space):
+            space = space["observation"]
+        return UserModel(setting, source, space, self.task.action_space)
+
+    def _head_like(self, head: Head) -> Head:
+        return type(head)(head.layout, self._config) if head.weights else head
+
+    def _policy(self, head: HeadT, use_original: bool) -> Policy[HeadT]:
+        if self._user_policy is not None:
+            torso = _user_torso(self._user_policy, use_original, self._example, head.size, head.meaning)
+            output_layer = keras.layers.Identity()
+        else:
+            torso = self._torso(self._optional.policy_l2)
+            output_layer = self._output_layer(head.size, POLICY_GAIN)
+        self._build(torso, output_layer)
+        return Policy(self._preprocessor, torso, output_layer, head)
+
+    def _value_function(self, value_head: ValueHead, torso: Torso | None, use_original: bool) -> Critic:
+        torso, output_layer = self._critic_of_observations(1, "the value", torso, use_original)
+        return Critic(self._preprocessor, torso, output_layer, value_head)
+
+    def _q_function(self, head: OffPolicyHead, value_head: ValueHead, use_original: bool) -> Critic:
+        if isinstance(head, GreedyHead):
+            torso, output_layer = self._critic_of_observations(head.size, head.meaning, None, use_original)
+            return DiscreteQFunction(self._preprocessor, torso, output_layer, value_head)
+        actions = tf.zeros([2, head.width])
+        if self._user_critic is not None:
+            torso = _user_torso(self._user_critic, use_original, [self._example, actions], 1, "Q")
+            return UserQFunction(self._preprocessor, torso, self._layer_for_popart(), value_head)
+        torso = self._torso(self._optional.critic_l2, self._optional.action_layer)
+        output_layer = self._output_layer(1, CRITIC_GAIN)
+        self._build(torso, output_layer, actions)
+        return QFunction(self._preprocessor, torso, output_layer, value_head)
+
+    def _critic_of_observations(
+        self, size: int, meaning: str, torso: Torso | None, use_original: bool
+    ) -> tuple[Torso, keras.Layer]:
+        """The torso and the output layer of a critic that takes no action."""
+        if self._user_critic is not None:
+            torso = _user_torso(self._user_critic, use_original, self._example, size, meaning)
+            output_layer = self._layer_for_popart()
+        else:
+            if torso is None:
+                torso = self._torso(self._optional.critic_l2)
+            if self._optional.duelling:
+                output_layer = self._output_layer(size + 1, CRITIC_GAIN, Duelling)
+            else:
+                output_layer = self._output_layer(size, CRITIC_GAIN)
+        self._build(torso, output_layer)
+        return torso, output_layer
+
+    def _torso(self, l2: float, layers_before_action: int = 0) -> Torso:
+        config = self._config
+        user_encoder = None
+        if self._user_encoder is not None:
+            user_encoder = self._user_encoder.copy(
+                self._example["observation"] if self.task.is_trial else self._example
+            )
+        encoder_sizes = self._optional.encoder_sizes + config.hidden_sizes[:layers_before_action]
+        encoder_layers = dense_layers(encoder_sizes, config, l2)
+        hidden_layers = dense_layers(config.hidden_sizes[layers_before_action:], config, l2)
+        encoder = Encoder(self.task, config, user_encoder, l2)
+        memory = self._memory()
+        if self._optional.keyed_memory and self.task.is_trial and isinstance(memory, GatedMemory):
+            encoder_layers = [WithKey(encoder_layers, memory.units, encoder.outcome_size)]
+            memory = KeyedMemory(memory)
+        return Torso(encoder, encoder_layers, memory, hidden_layers)
+
+    def _memory(self) -> Memory | None:
+        kind = self._optional.sequence_model
+        units = self._optional.sequence_units
+        time_limit = self.task.time_limit
+        if self._user_cell is not None:
+            return RecurrentMemory(_copy_of_cell(self._user_cell))
+        if kind is None:
+            return None
+        if kind != "snail":
+            return GatedMemory(str(kind), units, min(time_limit or MAX_MEMORY_HORIZON, MAX_MEMORY_HORIZON))
+        if time_limit is None:
+            raise UsageError(
+                "SNAIL needs a bound on an episode's length, and this environment has none. Set max_episode_steps."
+            )
+        return Snail(time_limit, max(1, units // 4))
+
+    def _output_layer(self, size: int, gain: float, layer_class: type[keras.Layer] = keras.layers.Dense) -> keras.Layer:
+        if limit := self._optional.output_init:
+            return layer_class(size, kernel_initializer=keras.initializers.RandomUniform(-limit, limit))
+        return layer_class(size, kernel_initializer=dense_initializer(self._config, gain))
+
+    def _layer_for_popart(self) -> keras.Layer:
+        """The output layer on top of a user's critic."""
+        return Affine() if self._optional.popart else keras.layers.Identity()
+
+    def _build(self, torso: Torso, output_layer: keras.Layer, actions: tf.Tensor | None = None) -> None:
+        state = np.zeros((2, torso.state_size), np.float32)
+        features, _ = torso.step(self._example, state, actions)
+        output_layer(features)
+
+
+def _user_torso(source: UserModel, use_original: bool, inputs: Nested, size: int, meaning: str) -> Torso:
+    """A user's complete network as a torso. Only one network is made of the original, and the rest of copies."""
+    model = source.original() if use_original else source.fresh()
+    source.build_complete(model, inputs, size, meaning)
+    return Torso(model)
+
+
+def _copy_of_cell(source: UserModel) -> keras.Layer:
+    cell = source.fresh()
+    if source.original().weights and not cell.weights:
+        build_like(source.original(), cell, "sequence_model")
+        copy_weights(source.original(), cell)
+    return cell
+
+
+def _check_keras_computes_in_float32() -> None:
     if (floatx := keras.config.floatx()) != "float32":
         raise UsageError(f'tfrl computes in float32, not {floatx}. Call keras.config.set_floatx("float32") first.')
     if (policy := keras.config.dtype_policy().name) != "float32":
         raise UsageError(
             f'tfrl computes in float32, not {policy}. Call keras.config.set_dtype_policy("float32") first.'
         )
-
-
-class NetworkFactory:
-    """Makes built networks that share one preprocessor."""
-
-    def __init__(self, config: Any, observations: Layout, actions: Layout, episode_bound: int | None) -> None:
-        check_keras_computes_in_float32()
-        self.config, self.episode_bound = config, episode_bound
-        self.preprocessor = Preprocessor(
-            observations, config.normalize_observations, config.observation_clip, config.float64_observations
-        )
-        self._off_policy = isinstance(config, OffPolicyConfig)
-        self._trial = is_trial_space(observations.space)
-        self._example = self.preprocessor.example()
-        self._seen = self._example["observation"] if self._trial else self._example
-        inner = observations.space["observation"] if self._trial else observations.space  # type: ignore[index]
-        self._own = {
-            role: Own(role, setting, (inner if role == "encoder" else observations.space, actions.space))
-            for role in ("policy", "critic", "encoder", "sequence_model")
-            if (setting := getattr(config, role, None)) not in (None, "gru", "lstm", "snail")
-        }
-        sets_images = config.image_size or config.image_padding or config.image_model != "nature"
-        if sets_images and not any(part.is_image for part in observations.parts):
-            raise UsageError(f"image_size, image_model and image_padding need uint8 images, not {observations.space}.")
-
-    def policy(self, head: Head, first: bool = True) -> Policy:
-        """A policy. Only the `first` is made of the user's own model, and the rest of copies."""
-        if "policy" in self._own:
-            torso, layer = (
-                self._complete("policy", first, self._example, head.size, head.meaning),
-                keras.layers.Identity(),
-            )
-        else:
-            torso, layer = self._torso(getattr(self.config, "policy_l2", 0.0)), self._output(head.size, 0.01)
-        return self._built(Policy(self.preprocessor, torso, layer, head))
-
-    def critic(self, torso: Torso | None = None) -> Network:
-        """A network of values, on a `torso` of its own unless one is given."""
-        return self._built(Network(self.preprocessor, *self._critic_parts(1, "the value", True, torso)))
-
-    def policy_of(self, critic: Network, head: UnitHead) -> Policy:
-        """The policy that goes with a Q function. For discrete actions it is made of that critic's own layers."""
-        if isinstance(critic, DiscreteQFunction):
-            return Policy(self.preprocessor, critic.torso, critic.output_layer, head)
-        return self.policy(head)
-
-    def separate_twins(self, critics: list[Network]) -> None:
-        for twin in critics[1:] if "critic" in self._own else ():
-            make_independent(twin.torso, critics[0].torso)
-
-    def q_function(self, head: UnitHead, first: bool = True) -> Network:
-        """A critic of observations and actions or, for discrete actions, with an output for each."""
-        if isinstance(head, GreedyHead):
-            return self._built(
-                DiscreteQFunction(self.preprocessor, *self._critic_parts(head.size, head.meaning, first))
-            )
-        actions, own = tf.zeros([2, head.width]), "critic" in self._own
-        if own:
-            torso, layer = self._complete("critic", first, [self._example, actions], 1, "Q"), self._rescaler()
-        else:
-            torso, layer = self._torso(self.config.critic_l2, self.config.action_layer), self._output(1, 1.0)
-            layer(torso.step(self._example, actions=actions)[0])
-        return QFunction(self.preprocessor, torso, layer, own)
-
-    def _critic_parts(self, size: int, meaning: str, first: bool, torso: Torso | None = None) -> tuple[Torso, Any]:
-        """The torso and the output layer of a critic of observations alone."""
-        if "critic" in self._own:
-            return self._complete("critic", first, self._example, size, meaning), self._rescaler()
-        torso = self._torso(getattr(self.config, "critic_l2", 0.0)) if torso is None else torso
-        duelling = getattr(self.config, "duelling", False)
-        return torso, self._output(size + 1, 1.0, Duelling) if duelling else self._output(size, 1.0)
-
-    def _complete(self, role: str, first: bool, inputs: Any, size: int, meaning: str) -> Torso:
-        own = self._own[role]
-        model = own.original() if first else own.fresh()
-        own.check_size(model, inputs, size, meaning)
-        return Torso(model)
-
-    def _torso(self, l2: float, before_action: int = 0) -> Torso:
-        config, own = self.config, None
-        if "encoder" in self._own:
-            own = self._own["encoder"].copy(self._seen)
-            self._own["encoder"].call(own, self._seen)
-        early = getattr(config, "encoder_sizes", config.hidden_sizes[:before_action])
-        early, late = (
-            dense_layers(sizes, config, l2, self._off_policy) for sizes in (early, config.hidden_sizes[before_action:])
-        )
-        encoder, memory = Encoder(self.preprocessor.layout, config, own, self._trial, l2), self._memory()
-        if self._trial and isinstance(memory, Gated) and config.keyed_memory:
-            early, memory = [WithKey(early, memory.units, encoder.outcome_size)], Keyed(memory)
-        return Torso(encoder, early, memory, late)
-
-    def _memory(self) -> Memory | None:
-        kind = getattr(self.config, "sequence_model", None)
-        if kind is None:
-            return None
-        if "sequence_model" in self._own:
-            own = self._own["sequence_model"]
-            cell = own.fresh()
-            if own.original().weights and not cell.weights:
-                if not own.original().built:
-                    raise UsageError(
-                        "Your sequence_model has some weights but is not built. Call its build method first."
-                    )
-                cell.build_from_config(own.original().get_build_config())
-                copy_weights(own.original(), cell)
-            return Recurrent(cell)
-        if kind != "snail":
-            return Gated(kind, self.config.sequence_units, min(self.episode_bound or 100, 100))
-        if self.episode_bound is None:
-            raise UsageError(
-                "SNAIL needs a bound on an episode's length, and this environment has none. Set max_episode_steps."
-            )
-        return Snail(self.episode_bound, max(1, self.config.sequence_units // 4))
-
-    def _output(self, size: int, gain: float, kind: type = keras.layers.Dense) -> keras.Layer:
-        if limit := getattr(self.config, "output_init", None):
-            return kind(size, kernel_initializer=keras.initializers.RandomUniform(-limit, limit))
-        if self._off_policy:
-            return kind(size, kernel_initializer=keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform"))
-        return kind(size, kernel_initializer=orthogonal(gain))
-
-    def _rescaler(self) -> keras.Layer:
-        return Affine() if self.config.popart else keras.layers.Identity()
-
-    def _built(self, network: Any) -> Any:
-        network.output_layer(network.torso.step(self._example, np.zeros((2, network.state_size), np.float32))[0])
-        return network

@@ -1,45 +1,69 @@
 """Heads turn a network's outputs and some noise into actions, in plain ops that LiteRT can run."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Protocol, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfrl.envs.spaces import Layout, Part, centre_and_radius, float32_bounds
+from tfrl.common.types import Array, Nested
+from tfrl.config.base import Config
+from tfrl.config.optional import OptionalSettings
+from tfrl.envs.bounds import centre_and_radius, float32_bounds
+from tfrl.envs.spaces import Layout, Part
+from tfrl.models.layers import NamedByAttribute
 
 #: The logit of an illegal action. With -inf, its gradients and a padded step's ratio would be NaN.
 ILLEGAL = -1e9
 
 
-class Head(keras.layers.Layer):
-    """Noise is `normals` Gaussian columns, `gumbels` Gumbel columns, then any for exploration.
+class Distribution(Protocol):
+    """The policy's distribution at each step of a batch. Each method returns `[environment, time]`.
 
-    Zero noise gives the deterministic action.
+    Unless actions are nested, it is one of TensorFlow Probability's, with all of their methods.
+    """
+
+    def log_prob(self, actions: Nested, /) -> tf.Tensor:
+        """The log-probability of actions as a batch holds them."""
+
+    def entropy(self) -> tf.Tensor:
+        """The analytic entropy."""
+
+    def kl_divergence(self, other: Self, /) -> tf.Tensor:
+        """The analytic KL(self ‖ other)."""
+
+
+class Head(NamedByAttribute, keras.layers.Layer):
+    """Turns a policy's outputs into actions, as `self.policy.head`. A trainer's `Head` attribute says which kind.
+
+    Acting is a pure function of outputs and noise. The noise has `normal_count` Gaussian columns, `gumbel_count`
+    Gumbel columns, and then any for exploration. Zero noise gives the deterministic action.
     """
 
     #: How many outputs the network must have, and what they mean.
     size: int
     meaning: str
-    normals = gumbels = 0
+    normal_count = 0
+    gumbel_count = 0
 
-    def __init__(self, layout: Layout, config: Any) -> None:
+    def __init__(self, layout: Layout, config: Config) -> None:
         super().__init__()
         self.layout = layout
         self.built = True
 
     @property
-    def randomness(self) -> int:
+    def policy_noise_size(self) -> int:
         """The columns of noise that the policy's own distribution takes."""
-        return self.normals + self.gumbels
+        return self.normal_count + self.gumbel_count
 
     @property
     def noise_size(self) -> int:
-        return self.randomness
+        """All columns of noise, with those for exploration."""
+        return self.policy_noise_size
 
-    def act(self, outputs: tf.Tensor, noise: tf.Tensor, mask: Any) -> list[tf.Tensor]:
+    def act(self, outputs: tf.Tensor, noise: tf.Tensor, mask: tf.Tensor | None) -> list[tf.Tensor]:
         """The action as batches store it, in parts."""
         raise NotImplementedError
 
@@ -47,31 +71,37 @@ class Head(keras.layers.Layer):
         """The parts of a stored action as the environment accepts them."""
         raise NotImplementedError
 
-    def nest(self, action: Sequence[Any]) -> Any:
+    def nest(self, action: Sequence[Array]) -> Nested:
         """A stored action as `batch.actions` holds it."""
         return self.layout.join(action)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """`count` rows of noise."""
         noise = np.zeros((count, self.noise_size), np.float32)
-        if self.normals:
-            noise[:, : self.normals] = rng.standard_normal((count, self.normals), np.float32)
-        if self.gumbels:
-            noise[:, self.normals : self.randomness] = rng.gumbel(size=(count, self.gumbels))
+        if self.normal_count:
+            noise[:, : self.normal_count] = rng.standard_normal((count, self.normal_count), np.float32)
+        if self.gumbel_count:
+            noise[:, self.normal_count : self.policy_noise_size] = rng.gumbel(size=(count, self.gumbel_count))
         return noise
 
     def draw_in_graph(self, count: tf.Tensor) -> tf.Tensor:
         """As `draw`, for an exported policy. No seed that the exporting process has set ends up in the graph."""
         seeds = tf.raw_ops.NonDeterministicInts(shape=[2, 2], dtype=tf.int64)
-        normals = tf.random.stateless_normal([count, self.normals], seeds[0])
-        uniform = tf.random.stateless_uniform([count, self.gumbels], seeds[1], minval=np.finfo(np.float32).tiny)
+        normals = tf.random.stateless_normal([count, self.normal_count], seeds[0])
+        uniform = tf.random.stateless_uniform([count, self.gumbel_count], seeds[1], minval=np.finfo(np.float32).tiny)
         noise = tf.concat([normals, -tf.math.log(-tf.math.log(uniform))], -1)
-        return tf.pad(noise, [[0, 0], [0, self.noise_size - self.randomness]])
+        return tf.pad(noise, [[0, 0], [0, self.noise_size - self.policy_noise_size]])
+
+
+class HeadFactory(Protocol):
+    """What a trainer's `Head` attribute is: a subclass of `Head`, or a function that chooses one."""
+
+    def __call__(self, layout: Layout, config: Config, /) -> Head: ...
 
 
 def within_box(part: Part, values: tf.Tensor) -> tf.Tensor:
     """Flat `values` clipped to a Box and in its shape."""
-    values = tf.clip_by_value(values if part.is_float else tf.round(values), *float32_bounds(part.space))
+    values = tf.clip_by_value(values if part.is_float else tf.round(values), *float32_bounds(part.box))
     return tf.reshape(values, [-1, *part.shape])
 
 
@@ -91,21 +121,21 @@ class StochasticHead(Head):
 
     meaning = "the logits or Gaussian means"
 
-    def __init__(self, layout: Layout, config: Any) -> None:
+    def __init__(self, layout: Layout, config: Config) -> None:
         super().__init__(layout, config)
         self.size = sum(part.encoded_size for part in layout.parts)
-        self.normals = sum(part.size for part in layout.parts if not part.is_discrete)
-        self.gumbels = layout.mask_size
-        if self.normals:
-            start = keras.initializers.Constant(getattr(config, "initial_log_std", -0.5))
-            self.log_std = self.add_weight((self.normals,), start, name="log_std")
+        self.normal_count = sum(part.size for part in layout.parts if not part.is_discrete)
+        self.gumbel_count = layout.mask_size
+        if self.normal_count:
+            start = keras.initializers.Constant(OptionalSettings.of(config).initial_log_std)
+            self.log_std = self.add_weight((self.normal_count,), start, name="log_std")
             boxes = [part for part in layout.parts if not part.is_discrete]
             centre, radius = np.concatenate([centre_and_radius(part) for part in boxes], -1)
             #: Rows: the action for an output of 0, and how far an output of 1 moves it.
-            self.action_scale = self.add_weight((2, self.normals), "zeros", trainable=False, name="action_scale")
+            self.action_scale = self.add_weight((2, self.normal_count), "zeros", trainable=False, name="action_scale")
             self.action_scale.assign(np.stack([centre, np.where(radius > 0, radius, 1)]))
 
-    def parameters(self, outputs: tf.Tensor, mask: Any) -> tf.Tensor:
+    def parameters(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
         """All that defines the distribution: means, log standard deviations, and masked logits."""
         means, logits = self._split(outputs, mask)
         log_std = None
@@ -115,10 +145,11 @@ class StochasticHead(Head):
             log_std = tf.zeros_like(means) + (self.log_std + tf.math.log(radius))
         return tf.concat([piece for piece in (means, log_std, logits) if piece is not None], -1)
 
-    def distribution(self, parameters: tf.Tensor) -> Any:
-        """The TensorFlow Probability distribution of stored actions, or a `Product` of several."""
-        means, log_std, logits = tf.split(parameters, [self.normals, self.normals, self.gumbels], -1)
-        leading, factors = parameters.shape[:-1], []
+    def distribution(self, parameters: tf.Tensor) -> Distribution:
+        """The distribution of stored actions that these `parameters` define."""
+        means, log_std, logits = tf.split(parameters, [self.normal_count, self.normal_count, self.gumbel_count], -1)
+        leading = parameters.shape[:-1]
+        factors = []
         for part, columns in self._columns():
             shape = [*leading, *part.shape]
             if part.is_discrete:
@@ -128,20 +159,25 @@ class StochasticHead(Head):
                 mean, log_scale = (tf.reshape(values[..., columns], shape) for values in (means, log_std))
                 factor = tfp.distributions.Normal(mean, tf.exp(log_scale))
             factors.append(tfp.distributions.Independent(factor, len(part.shape)) if part.shape else factor)
-        return factors[0] if not self.layout.parts[0].path else Product(self.layout, factors)
+        is_nested = bool(self.layout.parts[0].path)
+        return Product(self.layout, factors) if is_nested else factors[0]
 
-    def act(self, outputs: tf.Tensor, noise: tf.Tensor, mask: Any) -> list[tf.Tensor]:
+    def act(self, outputs: tf.Tensor, noise: tf.Tensor, mask: tf.Tensor | None) -> list[tf.Tensor]:
         means, logits = self._split(outputs, mask)
         if means is not None:
             centre, radius = tf.unstack(tf.convert_to_tensor(self.action_scale))
-            means = centre + radius * (means + tf.exp(tf.convert_to_tensor(self.log_std)) * noise[:, : self.normals])
+            means = centre + radius * (
+                means + tf.exp(tf.convert_to_tensor(self.log_std)) * noise[:, : self.normal_count]
+            )
         if logits is not None:
-            logits += noise[:, self.normals :]
+            logits += noise[:, self.normal_count :]
         action = []
         for part, columns in self._columns():
             if part.is_discrete:
+                assert logits is not None
                 values = tf.argmax(_by_entry(part, logits[:, columns]), -1, tf.int32)
             else:
+                assert means is not None
                 values = means[:, columns]
             action.append(tf.reshape(values, [-1, *part.shape]))
         return action
@@ -152,25 +188,36 @@ class StochasticHead(Head):
             for part, values in zip(self.layout.parts, action, strict=True)
         ]
 
-    def _split(self, outputs: tf.Tensor, mask: Any) -> tuple[Any, Any]:
+    def _split(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> tuple[tf.Tensor | None, tf.Tensor | None]:
         """All means and all masked logits, each `None` if there are none."""
         means: list[tf.Tensor] = []
         logits: list[tf.Tensor] = []
         pieces = tf.split(outputs, [part.encoded_size for part in self.layout.parts], -1)
         for part, piece in zip(self.layout.parts, pieces, strict=True):
-            if part.is_discrete and not part.is_one_hot:  # a bit is a choice between logits 0 and x
-                piece = tf.repeat(piece, 2, -1) * ([0.0, 1.0] * part.size)
-            (logits if part.is_discrete else means).append(piece)
-        joined = tf.concat(logits, -1) if logits else None
-        return tf.concat(means, -1) if means else None, joined if mask is None else tf.where(mask, joined, ILLEGAL)
+            if not part.is_discrete:
+                means.append(piece)
+            elif part.is_one_hot:
+                logits.append(piece)
+            else:  # a bit is a choice between the logits 0 and its output
+                logits.append(tf.repeat(piece, 2, -1) * ([0.0, 1.0] * part.size))
+        all_logits = tf.concat(logits, -1) if logits else None
+        all_means = tf.concat(means, -1) if means else None
+        if mask is not None:
+            all_logits = tf.where(mask, all_logits, ILLEGAL)
+        return all_means, all_logits
 
     def _columns(self) -> list[tuple[Part, slice]]:
         """Where each part lies among the means, or among the logits."""
-        used, columns = {True: 0, False: 0}, []
+        columns = []
+        means_used = 0
+        logits_used = 0
         for part in self.layout.parts:
-            start = used[part.is_discrete]
-            used[part.is_discrete] += int(part.counts.sum()) if part.is_discrete else part.size
-            columns.append((part, slice(start, used[part.is_discrete])))
+            if part.is_discrete:
+                columns.append((part, slice(logits_used, logits_used + int(part.counts.sum()))))
+                logits_used += int(part.counts.sum())
+            else:
+                columns.append((part, slice(means_used, means_used + part.size)))
+                means_used += part.size
         return columns
 
 
@@ -187,10 +234,11 @@ def _by_entry(part: Part, logits: tf.Tensor) -> tf.Tensor:
 class Product:
     """The joint distribution of the independent parts of a nested action."""
 
-    def __init__(self, layout: Layout, factors: list[Any]) -> None:
-        self.layout, self.factors = layout, factors
+    def __init__(self, layout: Layout, factors: list[Distribution]) -> None:
+        self.layout = layout
+        self.factors = factors
 
-    def log_prob(self, actions: Any) -> tf.Tensor:
+    def log_prob(self, actions: Nested) -> tf.Tensor:
         return tf.add_n([p.log_prob(x) for p, x in zip(self.factors, self.layout.split(actions), strict=True)])
 
     def entropy(self) -> tf.Tensor:

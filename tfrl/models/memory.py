@@ -1,18 +1,17 @@
 """Memory: a map from features to features that carries a state through an episode."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl import ops
 from tfrl.common.errors import UsageError
+from tfrl.models.layers import NamedByAttribute
+from tfrl.ops.recurrence import recurrence
 
 
-class Memory(keras.layers.Layer):
+class Memory(NamedByAttribute, keras.layers.Layer):
     """The state is one float32 vector of `state_size`, all zeros at the start of an episode."""
 
     state_size: int
@@ -23,39 +22,45 @@ class Memory(keras.layers.Layer):
 
     def unroll(self, features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         """Outputs for [environment, time, features] from `state`, which is cleared at each start."""
-        return self._scan(lambda state, now: self(now, state), [features], starts, state)
+        return _scan(lambda state, features: self(features, state), [features], starts, state)
 
-    def look_ahead(
-        self, features: tf.Tensor, following: tf.Tensor, starts: tf.Tensor, state: tf.Tensor
-    ) -> list[tf.Tensor]:
-        """The outputs of `unroll`, and at each step the output for `following` as its episode's next input."""
+    def unroll_with_next(
+        self, features: tf.Tensor, next_features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The outputs of `unroll`, and at each step the output for `next_features` as its episode's next input."""
 
-        def step(state: tf.Tensor, now: tf.Tensor, then: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            output, state = self(now, state)
-            return tf.concat([output, self(then, state)[0]], -1), state
+        def step(state: tf.Tensor, features: tf.Tensor, next_features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            output, state = self(features, state)
+            next_output, _ = self(next_features, state)
+            return tf.concat([output, next_output], -1), state
 
-        return tf.split(self._scan(step, [features, following], starts, state), 2, -1)
-
-    def _scan(
-        self, step: Callable[..., Any], inputs: list[tf.Tensor], starts: tf.Tensor, state: tf.Tensor
-    ) -> tf.Tensor:
-        rows, length = starts.shape
-
-        def by_time(values: tf.Tensor) -> tf.TensorArray:
-            return tf.TensorArray(values.dtype, length).unstack(tf.transpose(values, [1, 0, 2]))
-
-        keeps, sequences = by_time(1 - tf.cast(starts, tf.float32)[..., None]), list(map(by_time, inputs))
-
-        def advance(time: tf.Tensor, state: tf.Tensor, outputs: tf.TensorArray) -> tuple[Any, ...]:
-            output, state = step(state * keeps.read(time), *(sequence.read(time) for sequence in sequences))
-            return time + 1, state, outputs.write(time, output)
-
-        start = (0, tf.convert_to_tensor(state), tf.TensorArray(tf.float32, length))
-        outputs = tf.while_loop(lambda time, *_: time < length, advance, start, maximum_iterations=length)[2].stack()
-        return tf.transpose(tf.reshape(outputs, [length, rows, outputs.shape[-1]]), [1, 0, 2])
+        outputs, next_outputs = tf.split(_scan(step, [features, next_features], starts, state), 2, -1)
+        return outputs, next_outputs
 
 
-class Recurrent(Memory):
+def _scan(
+    step: Callable[..., tuple[tf.Tensor, tf.Tensor]], inputs: list[tf.Tensor], starts: tf.Tensor, state: tf.Tensor
+) -> tf.Tensor:
+    """The outputs of `step(state, *inputs at a time)`, which returns an output and the next state."""
+    rows, length = starts.shape
+
+    def by_time(values: tf.Tensor) -> tf.TensorArray:
+        return tf.TensorArray(values.dtype, length).unstack(tf.transpose(values, [1, 0, 2]))
+
+    keeps = by_time(1 - tf.cast(starts, tf.float32)[..., None])
+    sequences = [by_time(values) for values in inputs]
+
+    def advance(time: tf.Tensor, state: tf.Tensor, outputs: tf.TensorArray) -> tuple[object, ...]:
+        output, state = step(state * keeps.read(time), *(sequence.read(time) for sequence in sequences))
+        return time + 1, state, outputs.write(time, output)
+
+    start = (0, tf.convert_to_tensor(state), tf.TensorArray(tf.float32, length))
+    _, _, outputs = tf.while_loop(lambda time, *_: time < length, advance, start, maximum_iterations=length)
+    outputs = outputs.stack()
+    return tf.transpose(tf.reshape(outputs, [length, rows, outputs.shape[-1]]), [1, 0, 2])
+
+
+class RecurrentMemory(Memory):
     """Any Keras cell, with its states end to end."""
 
     def __init__(self, cell: keras.Layer) -> None:
@@ -77,48 +82,51 @@ class Recurrent(Memory):
         return output, tf.concat(tf.nest.flatten(states), -1)
 
 
-class Gated(Recurrent):
+class GatedMemory(RecurrentMemory):
     """Keras's GRU or LSTM cell, unrolled with the products of its inputs taken out of the loop."""
 
     def __init__(self, kind: str, units: int, horizon: int) -> None:
         # Units start out remembering for anything from two steps to `horizon` (Tallec and Ollivier, 2018).
         # With Keras's zero biases they all forget within a few, and long memory takes very long to learn.
-        keep, rest = np.linspace(0, np.log(horizon), units), np.zeros(2 * units)
+        keep_bias = np.linspace(0, np.log(horizon), units)
+        other_biases = np.zeros(2 * units)
         if kind == "gru":
-            bias = np.stack([np.concatenate([keep, rest]), np.zeros(3 * units)])
+            bias = np.stack([np.concatenate([keep_bias, other_biases]), np.zeros(3 * units)])
+            cell = keras.layers.GRUCell(units, bias_initializer=keras.initializers.Constant(bias.tolist()))
         else:
-            bias = np.concatenate([-keep, keep, rest])
-        options = {"bias_initializer": keras.initializers.Constant(bias.tolist())}
-        cell = (
-            keras.layers.GRUCell if kind == "gru" else functools.partial(keras.layers.LSTMCell, unit_forget_bias=False)
-        )
-        super().__init__(cell(units, **options))
-        self.kind, self.units = kind, units
+            bias = np.concatenate([-keep_bias, keep_bias, other_biases])
+            initializer = keras.initializers.Constant(bias.tolist())
+            cell = keras.layers.LSTMCell(units, bias_initializer=initializer, unit_forget_bias=False)
+        super().__init__(cell)
+        self.kind = kind
+        self.units = units
 
     def unroll(self, features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         return self._states(features, starts, state)[..., : self.units]
 
-    def look_ahead(
-        self, features: tf.Tensor, following: tf.Tensor, starts: tf.Tensor, state: tf.Tensor
-    ) -> list[tf.Tensor]:
+    def unroll_with_next(
+        self, features: tf.Tensor, next_features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         states = self._states(features, starts, state)
-        ahead, _ = self(*(tf.reshape(x, [-1, x.shape[-1]]) for x in (following, states)))
-        return [states[..., : self.units], tf.reshape(ahead, [*starts.shape, self.units])]
+        next_outputs, _ = self(*(tf.reshape(x, [-1, x.shape[-1]]) for x in (next_features, states)))
+        return states[..., : self.units], tf.reshape(next_outputs, [*starts.shape, self.units])
 
     def _states(self, features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-        cell, (rows, length) = self.cell, starts.shape
+        """The state after each step, [environment, time, state_size]."""
+        cell = self.cell
+        rows, length = starts.shape
         inputs = tf.reshape(tf.transpose(features, [1, 0, 2]), [-1, features.shape[-1]]) @ cell.kernel
         if self.kind == "gru":
-            # The reset gate scales the last third of the second bias, so that third rides along as an input.
+            # The reset gate scales the last third of the second bias, so that third is passed on as a further input.
             padding = [0, self.units]
-            outside, inside = tf.split(cell.bias[1], [2 * self.units, self.units])
-            bias = tf.concat([cell.bias[0] + tf.pad(outside, [padding]), inside], 0)
+            gate_bias, candidate_bias = tf.split(cell.bias[1], [2 * self.units, self.units])
+            bias = tf.concat([cell.bias[0] + tf.pad(gate_bias, [padding]), candidate_bias], 0)
             inputs = tf.pad(inputs, [[0, 0], padding]) + bias
         else:
             inputs += cell.bias
         keeps = 1 - tf.cast(tf.transpose(starts), tf.float32)[..., None]
         gates = _gru_gates if self.kind == "gru" else _lstm_gates
-        states = ops.recurrence(gates, tf.reshape(inputs, [length, rows, -1]), keeps, state, cell.recurrent_kernel)
+        states = recurrence(gates, tf.reshape(inputs, [length, rows, -1]), keeps, state, cell.recurrent_kernel)
         return tf.transpose(states, [1, 0, 2])
 
 
@@ -131,6 +139,7 @@ def _gru_gates(inputs: tf.Tensor, products: tf.Tensor, state: tf.Tensor) -> tf.T
 
 
 def _lstm_gates(inputs: tf.Tensor, products: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-    write, forget, candidate, read = tf.split(inputs + products, 4, -1)
-    carry = tf.sigmoid(forget) * tf.split(state, 2, -1)[1] + tf.sigmoid(write) * tf.tanh(candidate)
-    return tf.concat([tf.sigmoid(read) * tf.tanh(carry), carry], -1)
+    input_gate, forget_gate, candidate, output_gate = tf.split(inputs + products, 4, -1)
+    _, carry = tf.split(state, 2, -1)
+    carry = tf.sigmoid(forget_gate) * carry + tf.sigmoid(input_gate) * tf.tanh(candidate)
+    return tf.concat([tf.sigmoid(output_gate) * tf.tanh(carry), carry], -1)

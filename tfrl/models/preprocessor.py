@@ -1,23 +1,25 @@
 """From raw observations to what networks take."""
 
-from typing import Any
-
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl.common.types import Nested
 from tfrl.common.variables import read
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.spaces import Layout, Part
+from tfrl.models.layers import DerivesConstants, NamedByAttribute
 from tfrl.models.statistics import ImageScaler, Normalizer
 
 
-class Preprocessor(keras.layers.Layer):
+class Preprocessor(NamedByAttribute, DerivesConstants, keras.layers.Layer):
     """Makes float32 of each part: vectors standardised and clipped, discrete values one-hot, images in [-1, 1]."""
 
     def __init__(self, layout: Layout, normalize: bool, clip: float | None, allow_float64: bool = True) -> None:
         super().__init__(autocast=False)
-        self.layout, self._normalize, self._clip = layout, normalize, clip
+        self.layout = layout
+        self._normalize = normalize
+        self._clip = clip
         self._allow_float64 = allow_float64
         self._vectors = [part for part in layout.parts if not part.is_image and not part.is_discrete]
         size = sum(part.size for part in self._vectors)
@@ -36,12 +38,12 @@ class Preprocessor(keras.layers.Layer):
         """The dtype in which each part is handed to `prepare`, by batches, actors and exports."""
         return [np.dtype("float64") if part.name in self.float64_parts else part.dtype for part in self.layout.parts]
 
-    def as_inputs(self, observations: Any) -> Any:
+    def as_inputs(self, observations: Nested) -> Nested:
         """Nested NumPy observations in those dtypes."""
         arrays = self.layout.split(observations)
         return self.layout.join([np.asarray(x, dtype) for x, dtype in zip(arrays, self.dtypes, strict=True)])
 
-    def prepare(self, observations: Any) -> Any:
+    def prepare(self, observations: Nested) -> Nested:
         """Raw observations with any leading axes, nested as the space is, ready for a network."""
         values = dict(zip(self.layout.parts, map(tf.convert_to_tensor, self.layout.split(observations)), strict=True))
         first = self.layout.parts[0]
@@ -55,21 +57,21 @@ class Preprocessor(keras.layers.Layer):
                 ready[part] = _encode_discrete(part, value, leading)
         return self.layout.join([ready[part] for part in self.layout.parts])
 
-    def call(self, observations: Any) -> Any:
+    def call(self, observations: Nested) -> Nested:
         return self.prepare(observations)
 
-    def example(self, batch: int = 2) -> Any:
+    def example(self, batch: int = 2) -> Nested:
         """Prepared observations to build networks on."""
         parts = [tf.zeros([batch, *part.stored_shape], part.dtype) for part in self.layout.parts]
         return self.prepare(self.layout.join(parts))
 
-    def observe(self, observations: Any, mask: np.ndarray, communicator: Communicator) -> None:
+    def observe(self, observations: Nested, mask: np.ndarray, communicator: Communicator) -> None:
         """Move the statistics by the valid steps of all ranks."""
         if self.normalizer is not None:
             columns = [np.asarray(part.pick(observations))[mask].reshape(-1, part.size) for part in self._vectors]
             samples = np.concatenate(columns, -1, dtype=np.float64 if self._allow_float64 else np.float32)
-            blurred = self.normalizer.update(samples, communicator)
-            self._choose_dtypes(blurred)
+            needs_float64 = self.normalizer.update(samples, communicator)
+            self._choose_dtypes(needs_float64)
         for part in self.layout.parts:
             if part.is_image and self._normalize:
                 self.scalers[part.name].update(np.asarray(part.pick(observations)), mask, communicator)
@@ -77,17 +79,18 @@ class Preprocessor(keras.layers.Layer):
     def finalize_state(self) -> None:
         """Call after assigning the statistics."""
         if self.normalizer is not None:
-            self._choose_dtypes(self.normalizer.blurred())
+            self._choose_dtypes(self.normalizer.needs_float64())
 
-    def typical(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+    def typical_values(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         """Flat samples of each standardised part, drawn from its statistics."""
         if self.normalizer is None:
             return {}
-        high, low, scale = read(self.normalizer.affine).astype(np.float64)
-        samples = rng.normal(high + low, 1 / scale, (count, len(high)))
+        rounded_mean, remainder, scale = read(self.normalizer.affine).astype(np.float64)
+        samples = rng.normal(rounded_mean + remainder, 1 / scale, (count, len(scale)))
         return {part.name: piece for part, piece in self._by_part(samples)}
 
-    def statistics(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
+        """The statistics in brief, for the log."""
         if self.normalizer is None:
             return {}
         _, mean, variance = read(self.normalizer.moments)
@@ -110,17 +113,17 @@ class Preprocessor(keras.layers.Layer):
         }
 
     def _prepare_image(self, part: Part, image: tf.Tensor, leading_axes: int) -> tf.Tensor:
-        for axis, kept in part.kept.items():
+        for axis, kept in part.kept_pixels.items():
             if image.shape[leading_axes + axis] != len(kept):  # rollouts hold resized images already
                 image = tf.gather(image, kept, axis=leading_axes + axis)
         image = self.scalers[part.name].call(image)
         # A value can be far above the largest seen so far, until the statistics next move.
         return tf.minimum(image, max(self._clip, 1.0)) if self._normalize and self._clip else image
 
-    def _choose_dtypes(self, blurred: np.ndarray) -> None:
-        parts = self._by_part(blurred) if self._allow_float64 and blurred.any() else []
+    def _choose_dtypes(self, needs_float64: np.ndarray) -> None:
+        parts = self._by_part(needs_float64) if self._allow_float64 and needs_float64.any() else []
         self.float64_parts = frozenset(
-            part.name for part, entries in parts if entries.any() and not np.can_cast(part.space.dtype, np.float32)
+            part.name for part, entries in parts if entries.any() and not np.can_cast(part.env_dtype, np.float32)
         )
 
     def _by_part(self, vectors: np.ndarray) -> list[tuple[Part, np.ndarray]]:

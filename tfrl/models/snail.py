@@ -21,7 +21,8 @@ class Snail(Memory):
 
     def __init__(self, length: int, filters: int) -> None:
         super().__init__()
-        self.length, self.filters = length, filters
+        self.length = length
+        self.filters = filters
         self.dilations = [2**layer for layer in range(max(1, math.ceil(math.log2(length))))] * 2
         self.embedding = keras.layers.Dense(EMBEDDING_SIZE)
         # A kernel of size 2 for the tanh and the gate: what this step adds now, and `dilation` steps later.
@@ -33,17 +34,19 @@ class Snail(Memory):
 
     def call(self, features: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         *queues, cache = tf.split(state, self._sizes, -1)
-        stream, next_state, width = self.embedding(features), [], 2 * self.filters
+        stream = self.embedding(features)
+        width = 2 * self.filters
+        next_queues = []
         for convolution, queue in zip(self.convolutions, queues, strict=True):
             now, later = tf.split(convolution(stream), 2, -1)
             stream = _append_gated(stream, now + queue[:, -width:])
-            next_state.append(tf.concat([later, queue], -1)[:, :-width])
+            next_queues.append(tf.concat([later, queue], -1)[:, :-width])
         query, key, value = tf.split(self.attention(stream), 3, -1)
         cache = tf.concat([key, value, tf.ones_like(key[:, :1]), cache], -1)
         entries = tf.reshape(cache, [-1, self.length + 1, self._entry])
         keys, values, filled = tf.split(entries, [self.filters, self.filters, 1], -1)
         read = self._attend(query[:, None], keys, values, tf.transpose(filled, [0, 2, 1]) > 0)
-        return tf.concat([stream, read[:, 0]], -1), tf.concat([*next_state, cache[:, : -self._entry]], -1)
+        return tf.concat([stream, read[:, 0]], -1), tf.concat([*next_queues, cache[:, : -self._entry]], -1)
 
     def unroll(self, features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         """All steps at once. Rows begin with the start of an episode, so `state` is zero."""

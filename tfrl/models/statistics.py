@@ -6,13 +6,15 @@ import tensorflow as tf
 
 from tfrl.common.variables import read, write
 from tfrl.distributed.communicator import Communicator
-from tfrl.envs.spaces import Part, float32_resolution
+from tfrl.envs.bounds import float32_resolution
+from tfrl.envs.spaces import Part
+from tfrl.models.layers import NamedByAttribute
 
 #: A smaller standard deviation, by itself or as a share of the mean, is taken for rounding error.
 LEAST_SPREAD = 1e-12
 
 
-class Normalizer(keras.layers.Layer):
+class Normalizer(NamedByAttribute, keras.layers.Layer):
     """Standardises vectors by float64 running statistics.
 
     The mean is applied as two float32 parts, so that float32 inputs lose no precision to a large
@@ -23,52 +25,53 @@ class Normalizer(keras.layers.Layer):
         super().__init__()
         #: Rows: count, mean, variance.
         self.moments = self.add_weight((3, size), "zeros", "float64", trainable=False, autocast=False)
-        #: Rows: the two parts of the mean, and the scale.
+        #: Rows: the mean rounded to float32, the remainder of the mean, and the scale.
         self.affine = self.add_weight((3, size), "zeros", trainable=False)
         self.affine.assign(np.outer([0, 0, 1], np.ones(size)))
         self.built = True
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
-        high, low, scale = tf.unstack(tf.cast(self.affine, values.dtype))
-        return (values - high - low) * scale
+        rounded_mean, remainder, scale = tf.unstack(tf.cast(self.affine, values.dtype))
+        return (values - rounded_mean - remainder) * scale
 
     def update(self, samples: np.ndarray, communicator: Communicator) -> np.ndarray:
-        """Merge in all ranks' `samples` [count, size]. Returns which entries float32 would now blur."""
+        """Merge in all ranks' `samples` [count, size]. Returns what `needs_float64` now would."""
         count, mean, variance = read(self.moments)
         if not count[0]:
             total = communicator.sum(np.append(samples.sum(0, np.float64), len(samples)))
             mean = total[:-1] / total[-1]
         # Sums about the running mean lose nothing to a large offset.
         offsets = samples - mean
-        sums = communicator.sum(np.stack([np.full_like(mean, len(samples)), offsets.sum(0), (offsets**2).sum(0)]))
-        merged = count + sums[0]
-        shift = sums[1] / merged
+        own_sums = np.stack([np.full_like(mean, len(samples)), offsets.sum(0), (offsets**2).sum(0)])
+        new_count, offset_sum, square_sum = communicator.sum(own_sums)
+        merged_count = count + new_count
+        shift = offset_sum / merged_count
         mean = mean + shift
-        variance = np.maximum((count * variance + sums[2]) / merged - shift**2, 0)
+        variance = np.maximum((count * variance + square_sum) / merged_count - shift**2, 0)
 
         std = np.sqrt(variance)
         # A constant gets a scale at which any real change stands out, and rounding to float32 does not.
         spread = np.where(_varies(mean, std), std, np.maximum(1e-4, float32_resolution(mean)))
-        high = mean.astype(np.float32)
-        write(self.moments, [merged, mean, variance])
-        write(self.affine, [high, mean - high, 1 / spread])
-        return _blurred(mean, std)
+        rounded_mean = mean.astype(np.float32)
+        write(self.moments, [merged_count, mean, variance])
+        write(self.affine, [rounded_mean, mean - rounded_mean, 1 / spread])
+        return _needs_float64(mean, std)
 
-    def blurred(self) -> np.ndarray:
+    def needs_float64(self) -> np.ndarray:
         """Which entries vary too little, beside their mean, for float32 to show."""
         _, mean, variance = read(self.moments)
-        return _blurred(mean, np.sqrt(variance))
+        return _needs_float64(mean, np.sqrt(variance))
 
 
 def _varies(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
     return std > LEAST_SPREAD * np.maximum(np.abs(mean), 1)
 
 
-def _blurred(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+def _needs_float64(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
     return _varies(mean, std) & (std < float32_resolution(mean))
 
 
-class ImageScaler(keras.layers.Layer):
+class ImageScaler(NamedByAttribute, keras.layers.Layer):
     """Maps each channel of an image from [0, top] to [-1, 1].
 
     The top is the least of 1, 3, 7, ... that holds every value seen, and at most the declared one. A photograph's is
@@ -78,7 +81,7 @@ class ImageScaler(keras.layers.Layer):
     def __init__(self, part: Part) -> None:
         super().__init__()
         self._picture_axes = part.picture_axes
-        self.declared_top = max(float(part.space.high.max()), 1.0)
+        self.declared_top = max(float(part.box.high.max()), 1.0)
         shape = [1 if axis in part.picture_axes else size for axis, size in enumerate(part.shape)]
         #: Each channel's top, or 0 before the first observation.
         self.tops = self.add_weight(shape, "zeros", trainable=False, name="image_tops")

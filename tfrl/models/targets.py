@@ -1,30 +1,28 @@
 """Target networks, which follow their sources slowly."""
 
-from collections.abc import Sequence
-
 import keras
+import tensorflow as tf
 
-from tfrl.models.user_models import refresh
+from tfrl.models.layers import refresh_constants
 
 
 class Targets:
-    """Starts each target as a frozen copy. Moving statistics follow as the weights do."""
+    """Pairs of a network and its target. Moving statistics follow as the weights do."""
 
-    def __init__(self, pairs: Sequence[tuple[keras.Model, keras.Model]]) -> None:
-        self._weights = [
-            (source, follower)
-            for model, target in pairs
-            for source, follower in zip(model.weights, target.weights, strict=True)
-            if source is not follower
-        ]
-        for source, follower in self._weights:
-            follower.assign(source)
-            follower.trainable = False
-        for _, target in pairs:
-            refresh(target)
+    def __init__(self) -> None:
+        self._weight_pairs: list[tuple[keras.Variable, keras.Variable]] = []
 
-    def move(self, tau: float) -> None:
+    def add(self, model: keras.Layer, target: keras.Layer) -> None:
+        """Start `target` as a frozen copy of `model`."""
+        for source, follower in zip(model.weights, target.weights, strict=True):
+            if source is not follower:  # the observation statistics are shared
+                follower.assign(source)
+                follower.trainable = False
+                self._weight_pairs.append((source, follower))
+        refresh_constants(target)
+
+    def move(self, tau: float | tf.Tensor) -> None:
         """Polyak averaging: target ← target + τ (source − target)."""
-        for source, follower in self._weights:
+        for source, follower in self._weight_pairs:
             if follower.value.dtype.is_floating:
-                follower.value.assign_add(tau * (source.value - follower.value))
+                follower.value.assign_add(tf.cast(tau, follower.dtype) * (source.value - follower.value))

@@ -1,7 +1,6 @@
-"""A recurrence whose only matrix product is with its own output, with a lean gradient."""
+"""A recurrence whose only matrix product is with its own output, with a gradient that needs little memory."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
@@ -16,54 +15,73 @@ def recurrence(gates: Gates, inputs: tf.Tensor, keeps: tf.Tensor, start: tf.Tens
     TensorFlow's own gradient of a loop stores every intermediate and adds to the kernel's gradient
     at every step. This one recomputes the gates, and finds that gradient in one product.
     """
-    length, units = inputs.shape[0], kernel.shape[0]
-
-    def loop(step: Callable[..., Any], carried: tf.Tensor, count: int, backward: bool) -> list[tf.Tensor]:
-        def body(index: tf.Tensor, carried: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[Any, ...]:
-            time = length - 1 - index if backward else index
-            carried, *kept = step(time, carried)
-            return index + 1, carried, [array.write(time, x) for array, x in zip(arrays, kept, strict=True)]
-
-        arrays = [tf.TensorArray(tf.float32, length) for _ in range(count)]
-        _, carried, arrays = tf.while_loop(
-            lambda i, *_: i < length, body, (0, carried, arrays), maximum_iterations=length
-        )
-        return [carried, *(array.stack() for array in arrays)]
-
-    def readers(*sequences: tf.Tensor) -> list[Callable[[tf.Tensor], tf.Tensor]]:
-        # A TensorArray's gradient writes one step, where a slice's would fill a whole sequence.
-        return [tf.TensorArray(tf.float32, length, clear_after_read=False).unstack(x).read for x in sequences]
+    length = inputs.shape[0]
+    units = kernel.shape[0]
 
     @tf.custom_gradient
-    def run(inputs: tf.Tensor, start: tf.Tensor, kernel: tf.Tensor) -> Any:
-        input_at, keep_at = readers(inputs, keeps)
+    def run(inputs: tf.Tensor, start: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., object]]:
+        input_at = _reader(inputs)
+        keep_at = _reader(keeps)
 
         def forward(time: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, ...]:
             state *= keep_at(time)
             state = gates(input_at(time), state[:, :units] @ kernel, state)
             return state, state
 
-        states = tf.reshape(loop(forward, start, 1, backward=False)[1], [length, *start.shape])
+        _, states = _scan(forward, start, length, output_count=1, reverse=False)
+        states = tf.reshape(states, [length, *start.shape])
 
         def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            before = tf.concat([start[None], states[:-1]], 0) * keeps
-            hidden = tf.reshape(before[..., :units], [-1, units])
-            products, transposed = (tf.reshape(hidden @ kernel, [length, -1, kernel.shape[1]]), tf.transpose(kernel))
-            *arguments_at, upstream_at, keep_at = readers(inputs, products, before, upstream, keeps)
+            previous_states = tf.concat([start[None], states[:-1]], 0) * keeps
+            hidden = tf.reshape(previous_states[..., :units], [-1, units])
+            products = tf.reshape(hidden @ kernel, [length, -1, kernel.shape[1]])
+            transposed_kernel = tf.transpose(kernel)
+            argument_readers = [_reader(sequence) for sequence in (inputs, products, previous_states)]
+            upstream_at = _reader(upstream)
+            keep_at = _reader(keeps)
 
-            def backward(time: tf.Tensor, later: tf.Tensor) -> tuple[tf.Tensor, ...]:
-                arguments = [read(time) for read in arguments_at]
+            def backward(time: tf.Tensor, later_grad: tf.Tensor) -> tuple[tf.Tensor, ...]:
+                arguments = [read(time) for read in argument_readers]
                 with tf.GradientTape() as tape:
                     tape.watch(arguments)
                     state = gates(*arguments)
-                to_input, to_product, to_state = tape.gradient(state, arguments, later + upstream_at(time))
-                to_state += tf.pad(to_product @ transposed, [[0, 0], [0, start.shape[1] - units]])
-                return to_state * keep_at(time), to_input, to_product
+                input_grad, product_grad, state_grad = tape.gradient(state, arguments, later_grad + upstream_at(time))
+                state_grad += tf.pad(product_grad @ transposed_kernel, [[0, 0], [0, start.shape[1] - units]])
+                return state_grad * keep_at(time), input_grad, product_grad
 
-            to_start, to_inputs, to_products = loop(backward, tf.zeros_like(start), 2, backward=True)
-            to_kernel = tf.matmul(hidden, tf.reshape(to_products, [-1, kernel.shape[1]]), transpose_a=True)
-            return tf.reshape(to_inputs, inputs.shape), to_start, to_kernel
+            start_grad, input_grads, product_grads = _scan(
+                backward, tf.zeros_like(start), length, output_count=2, reverse=True
+            )
+            kernel_grad = tf.matmul(hidden, tf.reshape(product_grads, [-1, kernel.shape[1]]), transpose_a=True)
+            return tf.reshape(input_grads, inputs.shape), start_grad, kernel_grad
 
         return states, gradient
 
     return run(inputs, tf.convert_to_tensor(start), tf.convert_to_tensor(kernel))
+
+
+def _scan(
+    step: Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, ...]],
+    carry: tf.Tensor,
+    length: int,
+    output_count: int,
+    reverse: bool,
+) -> list[tf.Tensor]:
+    """The last carry, then each output stacked over time, where `step(time, carry)` gives a carry and the outputs."""
+
+    def body(index: tf.Tensor, carry: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[object, ...]:
+        time = length - 1 - index if reverse else index
+        carry, *outputs = step(time, carry)
+        return index + 1, carry, [array.write(time, output) for array, output in zip(arrays, outputs, strict=True)]
+
+    arrays = [tf.TensorArray(tf.float32, length) for _ in range(output_count)]
+    _, carry, arrays = tf.while_loop(
+        lambda index, *_: index < length, body, (0, carry, arrays), maximum_iterations=length
+    )
+    return [carry, *(array.stack() for array in arrays)]
+
+
+def _reader(sequence: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor]:
+    """A function from a time to that step of `sequence`."""
+    # A TensorArray's gradient writes one step, where a slice's would fill a whole sequence.
+    return tf.TensorArray(tf.float32, sequence.shape[0], clear_after_read=False).unstack(sequence).read

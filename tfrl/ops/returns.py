@@ -4,19 +4,20 @@ import tensorflow as tf
 
 
 def td_target(rewards: tf.Tensor, terminated: tf.Tensor, next_values: tf.Tensor, gamma: float) -> tf.Tensor:
-    """r + γ(1 − terminated) V(s′). A time limit is not a termination, so it still looks ahead."""
+    """r + γ(1 − terminated) V(s′). A time limit is not a termination, so it still bootstraps."""
     return rewards + gamma * tf.where(terminated, 0.0, next_values)
 
 
 def discounted_sum(terms: tf.Tensor, ends: tf.Tensor, discount: float) -> tf.Tensor:
     """y[t] = terms[t] + discount · y[t + 1], starting afresh behind each end. All are [environment, time]."""
     factors = tf.where(ends, 0.0, float(discount))
-    sums = tf.scan(
-        lambda later, step: step[0] + step[1] * later,
-        (tf.transpose(terms), tf.transpose(factors)),
-        initializer=tf.zeros_like(terms[:, 0]),
-        reverse=True,
-    )
+
+    def add_step(later_sum: tf.Tensor, step: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        term, factor = step
+        return term + factor * later_sum
+
+    steps = (tf.transpose(terms), tf.transpose(factors))
+    sums = tf.scan(add_step, steps, initializer=tf.zeros_like(terms[:, 0]), reverse=True)
     return tf.transpose(sums)
 
 

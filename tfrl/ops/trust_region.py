@@ -1,10 +1,10 @@
 """The linear algebra and the line search of a natural-gradient step."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import tensorflow as tf
 
+from tfrl.common.variables import Variable
 from tfrl.ops.flat import flat_gradient
 
 
@@ -15,7 +15,7 @@ def _dot(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
 def fisher_product(
     parameters: Callable[[], tf.Tensor],
     kl: Callable[[tf.Tensor], tf.Tensor],
-    variables: Sequence[Any],
+    variables: Sequence[Variable],
     vector: tf.Tensor,
 ) -> tf.Tensor:
     """The Hessian of `kl(parameters())` in `variables`, times `vector`, at the point where the KL is 0.
@@ -30,7 +30,7 @@ def fisher_product(
     with tf.GradientTape(watch_accessed_variables=False) as linear:
         linear.watch(probe)
         projected = _dot(flat_gradient(network, outputs, variables, probe), vector)
-    moved = linear.gradient(projected, probe)
+    jacobian_product = linear.gradient(projected, probe)
     point = tf.stop_gradient(outputs)
     with tf.GradientTape() as outer:
         outer.watch(point)
@@ -38,7 +38,7 @@ def fisher_product(
             inner.watch(point)
             divergence = kl(point)
         slope = inner.gradient(divergence, point)
-    return flat_gradient(network, outputs, variables, outer.gradient(slope, point, moved))
+    return flat_gradient(network, outputs, variables, outer.gradient(slope, point, jacobian_product))
 
 
 def conjugate_gradient(
@@ -52,10 +52,12 @@ def conjugate_gradient(
 
     def improve(solution: tf.Tensor, residual: tf.Tensor, direction: tf.Tensor) -> tuple[tf.Tensor, ...]:
         image = product(direction)
-        error, curvature = _dot(residual, residual), _dot(direction, image)
+        error = _dot(residual, residual)
+        curvature = _dot(direction, image)
         step = tf.where(curvature > 0, error / curvature, 0.0)
         residual -= step * image
-        return solution + step * direction, residual, residual + _dot(residual, residual) / error * direction
+        next_direction = residual + _dot(residual, residual) / error * direction
+        return solution + step * direction, residual, next_direction
 
     solution, residual, _ = tf.while_loop(
         lambda _, residual, __: _dot(residual, residual) > tolerance,

@@ -3,52 +3,59 @@
 import math
 from collections.abc import Iterator
 
-from tfrl.reporting.callbacks import Row
-
+#: One row of `progress.csv`, by column.
+Row = dict[str, float]
 FIRST_COLUMNS = ("steps", "time/elapsed", "episode/mean_return")
 _GROUPS = ("episode", "info", "time", "eval", "train")
 
 
 class History(dict[str, list[float]]):
-    """Maps each column of `progress.csv` to a list. A row that lacks a figure holds NaN."""
+    """Maps each column of `progress.csv` to a list, as in `history["episode/mean_return"]`.
+
+    A row that lacks a metric holds NaN. `pandas.DataFrame(history)` makes a table of it.
+    """
 
     def __init__(self) -> None:
         super().__init__({name: [] for name in FIRST_COLUMNS})
 
     def append(self, row: Row) -> None:
+        """Add a row."""
         self._add_columns(row)
         for name, values in self.items():
             values.append(row.get(name, math.nan))
 
     def amend(self, additions: Row) -> None:
-        """Set more figures of the last row."""
+        """Add metrics to the last row."""
         self._add_columns(additions)
         for name, value in additions.items():
             self[name][-1] = value
 
     def copy(self) -> "History":
+        """A history that later rows do not change."""
         result = History()
         result.update({name: list(values) for name, values in self.items()})
         return result
 
     def rows(self) -> Iterator[Row]:
+        """Each row as a dict."""
         return (dict(zip(self, values, strict=True)) for values in zip(*self.values(), strict=True))
 
     def latest(self, column: str) -> float | None:
-        """The newest figure in a column."""
+        """The newest value in a column that is not NaN, if there is one."""
         return next((value for value in reversed(self.get(column, [])) if not math.isnan(value)), None)
 
     def _add_columns(self, row: Row) -> None:
         if new := row.keys() - self.keys():
             columns = self | {name: [math.nan] * len(self["steps"]) for name in row if name in new}
             self.clear()
-            self.update(sorted(columns.items(), key=lambda column: _position(column[0])))
+            self.update({name: columns[name] for name in sorted(columns, key=_sort_key)})
 
     def __repr__(self) -> str:
         return f"History of {len(self['steps'])} rows and {len(self)} columns, such as {', '.join(FIRST_COLUMNS)}"
 
 
-def _position(column: str) -> tuple[int, int, str]:
+def _sort_key(column: str) -> tuple[int, int, str]:
+    """Columns are in the order of their groups. Those of `info` and `train` are then in alphabetical order."""
     if column in FIRST_COLUMNS:
         return -1, FIRST_COLUMNS.index(column), ""
     group = column.partition("/")[0]

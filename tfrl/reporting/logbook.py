@@ -2,37 +2,41 @@
 
 import dataclasses
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tfrl.acting.episodes import Outcome, summarize
 from tfrl.common.errors import suggestion
 from tfrl.common.messages import notice
+from tfrl.common.types import Info, State
 from tfrl.distributed.communicator import Communicator
-from tfrl.reporting.callbacks import Row
-from tfrl.reporting.history import History
-from tfrl.reporting.recorder import Recorder, Totals, figures, merged
+from tfrl.envs.scores import EpisodeResult
+from tfrl.reporting.evaluation import episode_metrics
+from tfrl.reporting.history import History, Row
+from tfrl.reporting.recorder import Recorder, Total, Totals, logged_values, merge_totals
 
 
 @dataclasses.dataclass
-class Tally:
+class PendingRow:
     """One rank's share of the next row."""
 
-    outcomes: list[Outcome] = dataclasses.field(default_factory=list)
+    episodes: list[EpisodeResult] = dataclasses.field(default_factory=list)
     infos: Totals = dataclasses.field(default_factory=dict)
     metrics: Totals = dataclasses.field(default_factory=dict)
 
 
 class Logbook:
+    """Makes rows that cover all ranks. `info_keys` are those of the setting `log_info`."""
+
     def __init__(self, communicator: Communicator, info_keys: Sequence[str]) -> None:
-        self.history, self.recorder = History(), Recorder()
-        self.seconds = {"collect": 0.0, "update": 0.0}
-        self._communicator, self._info_keys = communicator, info_keys
-        self._tally = Tally()
+        self.history = History()
+        self.recorder = Recorder()
+        self._communicator = communicator
+        self._info_keys = info_keys
         #: The keys of `log_info` that have not had a number yet, and all the keys that `info` has had.
-        self._missing_infos, self._seen_infos = set(info_keys), set[str]()
+        self._missing_info_keys = set(info_keys)
+        self._seen_info_keys: set[str] = set()
+        self._start_row()
         self.start_clock()
 
     @property
@@ -40,76 +44,100 @@ class Logbook:
         return int(self.history.latest("steps") or 0)
 
     def start_clock(self) -> None:
-        """Go on counting from the last row, leaving out the time since."""
+        """Continue the elapsed time from the last row, leaving out the pause since."""
         self._began = time.monotonic() - (self.history.latest("time/elapsed") or 0)
 
-    def add(self, outcomes: list[Outcome], infos: list[list[dict[str, Any]]], info_keys: set[object]) -> None:
-        """Take in a rollout's finished episodes, each step's numeric `info`, and the keys of all of `info`."""
-        self._tally.outcomes += outcomes
-        if self._missing_infos:
-            self._seen_infos |= {key for key in info_keys if isinstance(key, str)}
+    def add_seconds(self, collect: float, update: float) -> None:
+        self._collect_seconds += collect
+        self._update_seconds += update
+
+    def add_episodes(self, results: Iterable[EpisodeResult]) -> None:
+        self._pending.episodes += results
+
+    def add_infos(self, infos: list[list[Info]], all_keys: set[object]) -> None:
+        """Take in each environment's numeric `info` dicts, and the keys of all entries, numeric or not."""
+        if self._missing_info_keys:
+            self._seen_info_keys |= {key for key in all_keys if isinstance(key, str)}
         for key in self._info_keys:
             if values := [np.mean(info[key]) for row in infos for info in row if key in info]:
-                self._tally.infos = merged([self._tally.infos, {f"info/{key}": (float(np.sum(values)), len(values))}])
-                self._missing_infos.discard(key)
+                total = Total(float(np.sum(values)), len(values))
+                self._pending.infos = merge_totals(self._pending.infos, {f"info/{key}": total})
+                self._missing_info_keys.discard(key)
 
-    def close_row(self, steps: int, evaluation: list[Outcome] | None) -> Row:
-        """Add a row that covers all ranks, and start on the next."""
-        busy = sum(self.seconds.values())
-        times = self.seconds | {"elapsed": time.monotonic() - self._began}
-        times["steps_per_second"] = (steps - self.logged_steps) / busy if busy else np.nan
-        tally = self._combined()
-        groups = {
-            "episode": summarize(tally.outcomes),
-            "time": times,
-            "eval": summarize(evaluation) if evaluation else {},
-            "train": figures(tally.metrics),
+    def close_row(self, steps: int, evaluation: list[EpisodeResult]) -> Row:
+        """Add a row to the history, and start on the next. Every rank calls this, and gets the same row."""
+        busy_seconds = self._collect_seconds + self._update_seconds
+        times = {
+            "collect": self._collect_seconds,
+            "update": self._update_seconds,
+            "elapsed": time.monotonic() - self._began,
+            "steps_per_second": (steps - self.logged_steps) / busy_seconds if busy_seconds else np.nan,
         }
-        row = {f"{group}/{name}": float(x) for group, members in groups.items() for name, x in members.items()}
-        row = self._communicator.broadcast({"steps": steps} | row | figures(tally.infos))
+        pending = self._pending_of_all_ranks()
+        groups = {
+            "episode": episode_metrics(pending.episodes),
+            "time": times,
+            "eval": episode_metrics(evaluation) if evaluation else {},
+            "train": logged_values(pending.metrics),
+        }
+        row: Row = {"steps": steps}
+        for group, metrics in groups.items():
+            row |= {f"{group}/{name}": float(value) for name, value in metrics.items()}
+        row = self._communicator.broadcast(row | logged_values(pending.infos))
         self.history.append(row)
-        self._tally, self.recorder.totals, self.seconds = Tally(), {}, dict.fromkeys(self.seconds, 0.0)
+        self._start_row()
         if "episode/count" in row:  # by now, a key that comes only at an episode's end has come
-            self.name_missing_infos()
+            self.warn_of_missing_infos()
         return row
 
     def amend_row(self) -> Row:
         """Add to the last row what callbacks have recorded since it was closed, and return that."""
         if not self._communicator.sum(len(self.recorder.totals)):
             return {}
-        totals = merged(self._communicator.gather_all(self.recorder.totals))
-        additions = {f"train/{name}": float(value) for name, value in figures(totals).items()}
+        totals = merge_totals(*self._communicator.gather_all(self.recorder.totals))
+        additions = {f"train/{name}": float(value) for name, value in logged_values(totals).items()}
         self.history.amend(additions)
         self.recorder.totals = {}
         return additions
 
-    def name_missing_infos(self) -> None:
+    def warn_of_missing_infos(self) -> None:
         """Tell the user, once, of each key of `log_info` that no rank has had a number for."""
-        missing, self._missing_infos = sorted(self._missing_infos), set()
-        for key in missing if self._communicator.rank == 0 else ():
-            if f"info/{key}" in self.history:
-                continue
-            if key in self._seen_infos:
+        missing = [key for key in sorted(self._missing_info_keys) if f"info/{key}" not in self.history]
+        self._missing_info_keys = set()
+        if self._communicator.rank > 0:
+            return
+        for key in missing:
+            if key in self._seen_info_keys:
                 notice(f"log_info: info[{key!r}] has not been a number or a numeric array, so it is not logged.")
             else:
-                notice(f"log_info: no info has had the key {key!r} so far.{suggestion(key, sorted(self._seen_infos))}")
+                advice = suggestion(key, sorted(self._seen_info_keys))
+                notice(f"log_info: no info has had the key {key!r} so far.{advice}")
 
-    def state(self) -> dict[str, Any]:
-        """On rank 0, the history and all ranks' share of the next row."""
-        return {"history": {name: np.array(column) for name, column in self.history.items()}} | vars(self._combined())
+    def state(self) -> State:
+        """Every rank calls this. Rank 0 gets the history, and all ranks' share of the next row."""
+        history = {name: np.array(column) for name, column in self.history.items()}
+        return {"history": history} | vars(self._pending_of_all_ranks())
 
-    def load_state(self, state: dict[str, Any]) -> None:
+    def load_state(self, state: State) -> None:
         self.history.clear()
         self.history.update({name: column.tolist() for name, column in state["history"].items()})
-        self._tally, self.recorder.totals = Tally(), {}
+        self._start_row()
         if self._communicator.rank == 0:
-            self._tally = Tally([Outcome(*outcome) for outcome in state["outcomes"]], state["infos"])
-            self.recorder.totals = state["metrics"]
+            self._pending.episodes = [EpisodeResult(*fields) for fields in state["episodes"]]
+            self._pending.infos = {name: Total(*fields) for name, fields in state["infos"].items()}
+            self.recorder.totals = {name: Total(*fields) for name, fields in state["metrics"].items()}
 
-    def _combined(self) -> Tally:
-        tallies = self._communicator.gather(dataclasses.replace(self._tally, metrics=self.recorder.totals))
-        return Tally(
-            [outcome for tally in tallies for outcome in tally.outcomes],
-            merged([tally.infos for tally in tallies]),
-            merged([tally.metrics for tally in tallies]),
+    def _start_row(self) -> None:
+        self._pending = PendingRow()
+        self.recorder.totals = {}
+        self._collect_seconds = 0.0
+        self._update_seconds = 0.0
+
+    def _pending_of_all_ranks(self) -> PendingRow:
+        """On rank 0. Elsewhere it is empty."""
+        shares = self._communicator.gather(dataclasses.replace(self._pending, metrics=self.recorder.totals))
+        return PendingRow(
+            [result for share in shares for result in share.episodes],
+            merge_totals(*(share.infos for share in shares)),
+            merge_totals(*(share.metrics for share in shares)),
         )

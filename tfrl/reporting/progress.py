@@ -3,17 +3,14 @@
 import math
 import sys
 import time
-from typing import Any
 
 from rich import progress
 
-from tfrl.distributed.startup import device_name
-from tfrl.reporting.callbacks import Callback, Row
-from tfrl.reporting.summary import image_layouts
+from tfrl.reporting.history import History, Row
 
 #: The least seconds between plain lines, apart from those of evaluations.
 LINE_INTERVAL = 5.0
-_SHOWN = {
+_FORMATS = {
     "episode/mean_return": "return {:.1f}",
     "episode/success_rate": "success {:.2f}",
     "eval/mean_return": "eval {:.1f}",
@@ -21,19 +18,20 @@ _SHOWN = {
 }
 
 
-class Progress(Callback):
-    def __init__(self, budget: int, runtime: str, verbose: int) -> None:
-        self._budget, self._runtime, self._verbose = budget, runtime, verbose
-        self._bar: progress.Progress | None = None
-        self._printed = -math.inf
+class ProgressLog:
+    """A `Log` on standard output, which begins with `heading`. With `show_all`, it prints every metric too."""
 
-    def on_train_begin(self, trainer: Any) -> None:
-        workers = f" with {trainer.communicator.size} workers" if trainer.communicator.size > 1 else ""
-        start = f" from step {trainer.steps:,}" if trainer.steps else ""
-        how = f"learning on {device_name()} and acting through {self._runtime}"
-        print(f"Training {trainer.title}{workers}{start}, {how}.", flush=True)
-        if images := image_layouts(trainer):
-            print(f"Images: {images}. If that is wrong, set image_layout.", flush=True)
+    def __init__(self, heading: str, steps: int, budget: int, show_all: bool) -> None:
+        self._heading = heading
+        self._first_steps = steps
+        self._budget = budget
+        self._show_all = show_all
+        self._bar: progress.Progress | None = None
+        self._last_printed = -math.inf
+
+    def open(self, history: History) -> None:
+        self._history = history
+        print(self._heading, flush=True)
         if sys.stdout.isatty():
             self._bar = progress.Progress(
                 progress.BarColumn(bar_width=None),
@@ -42,26 +40,31 @@ class Progress(Callback):
                 progress.TimeRemainingColumn(elapsed_when_finished=True),
                 refresh_per_second=4,
             )
-            self._task = self._bar.add_task("compiling", total=self._budget, completed=trainer.steps)
+            self._task = self._bar.add_task("compiling", total=self._budget, completed=self._first_steps)
             self._bar.start()
 
-    def on_iteration_end(self, trainer: Any, metrics: Row) -> None:
-        latest = {name: trainer.history.latest(name) for name in _SHOWN}
-        if self._bar is None and "eval/mean_return" not in metrics:
-            latest["eval/mean_return"] = None
-        figures = "  ".join(_SHOWN[name].format(value) for name, value in latest.items() if value is not None)
-        if self._verbose > 1:
-            print("\n".join(f"{name:<36}{value:.6g}" for name, value in metrics.items()) + "\n", flush=True)
+    def append(self, row: Row) -> None:
+        steps = int(row["steps"])
+        has_evaluation = "eval/mean_return" in row
+        if self._show_all:
+            print("\n".join(f"{name:<36}{value:.6g}" for name, value in row.items()) + "\n", flush=True)
         if self._bar is not None:
-            self._bar.update(self._task, completed=trainer.steps, description=f"{trainer.steps:,} steps  {figures}")
-        elif (
-            "eval/mean_return" in metrics
-            or trainer.steps >= self._budget
-            or time.monotonic() > self._printed + LINE_INTERVAL
-        ):
-            self._printed = time.monotonic()
-            print(f"{trainer.steps:>{len(f'{self._budget:,}')},} / {self._budget:,} steps  {figures}", flush=True)
+            description = f"{steps:,} steps  {self._latest(with_evaluation=True)}"
+            self._bar.update(self._task, completed=steps, description=description)
+        elif has_evaluation or steps >= self._budget or time.monotonic() > self._last_printed + LINE_INTERVAL:
+            self._last_printed = time.monotonic()
+            budget = f"{self._budget:,}"
+            print(f"{steps:>{len(budget)},} / {budget} steps  {self._latest(has_evaluation)}", flush=True)
 
-    def on_train_end(self, trainer: Any) -> None:
+    def amend(self, additions: Row) -> None:
+        pass
+
+    def close(self) -> None:
         if self._bar is not None:
             self._bar.stop()
+
+    def _latest(self, with_evaluation: bool) -> str:
+        latest = {name: self._history.latest(name) for name in _FORMATS}
+        if not with_evaluation:
+            del latest["eval/mean_return"]
+        return "  ".join(_FORMATS[name].format(value) for name, value in latest.items() if value is not None)

@@ -1,20 +1,31 @@
-"""Metrics, gathered from inside compiled loops as easily as from Python."""
+"""Metrics, recorded from inside compiled loops as easily as from Python."""
 
 import math
 import numbers
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfrl.common.errors import NumericalError, UsageError
+from tfrl.common.types import Scalar
 from tfrl.common.variables import read, write
 
+#: The most names that compiled code can record.
 CAPACITY = 128
-_EMPTY = np.outer([0, 0, -np.inf], np.ones(CAPACITY)).astype(np.float32)
-_EXTREMES: dict[str, Callable[[list[float]], float]] = {"max_": max, "min_": min}
-Totals = dict[str, tuple[float, float]]
+_NOTHING_RECORDED = np.outer([0, 0, -np.inf], np.ones(CAPACITY)).astype(np.float32)
+
+
+class Total(NamedTuple):
+    """The values of one metric so far."""
+
+    #: Their sum or, for a name that starts with `max_` or `min_`, their extreme.
+    value: float
+    samples: float
+
+
+Totals = dict[str, Total]
 
 
 class Recorder:
@@ -22,62 +33,93 @@ class Recorder:
 
     def __init__(self) -> None:
         self.totals: Totals = {}
-        self._slots: dict[str, int] = {}
-        #: Rows: sums, counts, maxima (`min_` values are negated).
-        #: One variable costs a compiled call far less than one for each name.
-        self._running = tf.Variable(_EMPTY, trainable=False)
+        self._columns: dict[str, int] = {}
+        #: What compiled code has recorded, with a column for each name. The rows are sums, counts and maxima, and
+        #: `min_` values are negated. One variable costs a compiled call far less than one for each name.
+        self._running = tf.Variable(_NOTHING_RECORDED, trainable=False)
 
-    def record(self, metrics: Mapping[str, Any]) -> None:
-        for name, value in metrics.items():
-            if not hasattr(value, "shape") and not isinstance(value, numbers.Real):
-                raise UsageError(f"The metric {name!r} must be a number, not {value!r}.")
-            shape = getattr(value, "shape", ())
-            if len(shape) and math.prod(shape) != 1:
-                raise UsageError(f"The metric {name!r} has shape {tuple(shape)}. Make it a scalar, as batch.mean does.")
+    def record(self, metrics: Mapping[str, Scalar]) -> None:
+        _check_scalars(metrics)
         if tf.executing_eagerly():
-            self.totals = merged([self.totals, {name: (np.asarray(x).item(), 1.0) for name, x in metrics.items()}])
-            return
-        slots = [self._slots.setdefault(name, len(self._slots)) for name in metrics]
-        if len(self._slots) > CAPACITY:
-            raise UsageError(f"Compiled code can log at most {CAPACITY} metrics.")
-        sums, present = tf.zeros(CAPACITY), np.isin(np.arange(CAPACITY), slots)
-        for slot, (name, value) in zip(slots, metrics.items(), strict=True):
-            value = tf.reshape(tf.cast(value, tf.float32), [])
-            sums = tf.where(np.arange(CAPACITY) == slot, -value if name.startswith("min_") else value, sums)
-        sums = tf.stop_gradient(sums)
-        added = self._running + tf.stack([sums, present.astype(np.float32), tf.zeros(CAPACITY)])
-        self._running.assign(tf.where(np.outer([0, 0, 1], present) > 0, tf.maximum(added, sums), added))
+            self.totals = merge_totals(
+                self.totals, {name: Total(np.asarray(x).item(), 1.0) for name, x in metrics.items()}
+            )
+        else:
+            self._record_in_graph(metrics)
 
-    def settle(self, steps: int) -> None:
-        """Take in what compiled code has recorded, and raise if a loss or a gradient was not finite."""
-        if self._slots:
-            sums, counts, maxima = read(self._running).tolist()
-            write(self._running, _EMPTY)
-            fresh = {
-                name: ({"max_": maxima[slot], "min_": -maxima[slot]}.get(name[:4], sums[slot]), counts[slot])
-                for name, slot in self._slots.items()
-                if counts[slot]
-            }
-            self.totals = merged([self.totals, fresh])
-        faults = [n for n, (x, _) in self.totals.items() if n.endswith(("loss", "grad_norm")) and not math.isfinite(x)]
-        if faults:
+    def flush(self, steps: int) -> None:
+        """Move what compiled code has recorded into `totals`, and raise if a loss or a gradient was not finite."""
+        if self._columns:
+            self.totals = merge_totals(self.totals, self._take_running_totals())
+        losses = {name: total for name, total in self.totals.items() if name.endswith(("loss", "grad_norm"))}
+        if faults := [name for name, total in losses.items() if not math.isfinite(total.value)]:
             self.totals = {}
             raise NumericalError(
                 f"{', '.join(faults)} became NaN or infinite in the update at step {steps:,}. The last checkpoint "
                 "is untouched. Lower the learning rate, or set run_eagerly=True to find the cause."
             )
 
+    def _record_in_graph(self, metrics: Mapping[str, Scalar]) -> None:
+        columns = [self._columns.setdefault(name, len(self._columns)) for name in metrics]
+        if len(self._columns) > CAPACITY:
+            raise UsageError(f"Compiled code can log at most {CAPACITY} metrics.")
+        values = tf.zeros(CAPACITY)
+        for column, (name, value) in zip(columns, metrics.items(), strict=True):
+            scalar = tf.reshape(tf.cast(value, tf.float32), [])
+            values = tf.where(np.arange(CAPACITY) == column, -scalar if name.startswith("min_") else scalar, values)
+        values = tf.stop_gradient(values)
+        is_recorded = np.isin(np.arange(CAPACITY), columns)
+        added = self._running + tf.stack([values, is_recorded.astype(np.float32), tf.zeros(CAPACITY)])
+        is_a_maximum = np.outer([False, False, True], is_recorded)
+        self._running.assign(tf.where(is_a_maximum, tf.maximum(added, values), added))
 
-def merged(many: list[Totals]) -> Totals:
-    result: Totals = {}
+    def _take_running_totals(self) -> Totals:
+        sums, counts, maxima = read(self._running).tolist()
+        write(self._running, _NOTHING_RECORDED)
+        totals = {}
+        for name, column in self._columns.items():
+            if not counts[column]:
+                continue
+            if name.startswith("max_"):
+                totals[name] = Total(maxima[column], counts[column])
+            elif name.startswith("min_"):
+                totals[name] = Total(-maxima[column], counts[column])
+            else:
+                totals[name] = Total(sums[column], counts[column])
+        return totals
+
+
+def merge_totals(*many: Totals) -> Totals:
+    merged: Totals = {}
     for totals in many:
-        for name, (value, count) in totals.items():
-            if name in result:
-                before, earlier = result[name]
-                value, count = (_EXTREMES.get(name[:4], sum)([before, value]), earlier + count)
-            result[name] = (value, count)
-    return result
+        for name, total in totals.items():
+            merged[name] = _merge(name, merged[name], total) if name in merged else total
+    return merged
 
 
-def figures(totals: Totals) -> dict[str, float]:
-    return {name: value if name[:4] in _EXTREMES else value / count for name, (value, count) in totals.items()}
+def logged_values(totals: Totals) -> dict[str, float]:
+    """The mean or the extreme of each name."""
+    return {
+        name: total.value if name.startswith(("max_", "min_")) else total.value / total.samples
+        for name, total in totals.items()
+    }
+
+
+def _merge(name: str, first: Total, second: Total) -> Total:
+    samples = first.samples + second.samples
+    if name.startswith("max_"):
+        return Total(max(first.value, second.value), samples)
+    if name.startswith("min_"):
+        return Total(min(first.value, second.value), samples)
+    return Total(first.value + second.value, samples)
+
+
+def _check_scalars(metrics: object) -> None:
+    if not isinstance(metrics, Mapping):
+        raise UsageError(f"Metrics, such as those that update returns, must be a dict, not {type(metrics).__name__}.")
+    for name, value in metrics.items():
+        if not hasattr(value, "shape") and not isinstance(value, numbers.Real):
+            raise UsageError(f"The metric {name!r} must be a number, not {value!r}.")
+        shape = getattr(value, "shape", ())
+        if math.prod(shape) != 1:
+            raise UsageError(f"The metric {name!r} has shape {tuple(shape)}. Make it a scalar, as batch.mean does.")

@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from tfrl.common.errors import UsageError
 from tfrl.common.files import make_folder
-from tfrl.config.base import Config
-from tfrl.envs.make import is_instance, make_env
+from tfrl.config.base import Config, is_env_instance
+from tfrl.envs.make import make_env
 
 SUFFIXES = (".mp4", ".webm", ".gif")
 
 
 @contextlib.contextmanager
-def recording(config: Config, path: Path) -> Iterator[tuple[Callable[[], None], Any]]:
-    """A function that adds a frame to the video at `path`, and the environment that it renders."""
+def filming(config: Config, path: Path) -> Iterator[tuple[gymnasium.Env, Callable[[], None]]]:
+    """An environment that renders, and a function that adds its present frame to the video at `path`."""
     if path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"The video's name must end in {', '.join(SUFFIXES)}, not {path.name!r}.")
     if not (importlib.util.find_spec("imageio") and importlib.util.find_spec("imageio_ffmpeg")):
@@ -32,7 +33,8 @@ def recording(config: Config, path: Path) -> Iterator[tuple[Callable[[], None], 
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     env = _rendering_env(config)
     make_folder(path.parent)
-    partial, rate = path.with_name(f".partial.{os.getpid()}.{path.name}"), env.metadata.get("render_fps", 30)
+    partial = path.with_name(f".partial.{os.getpid()}.{path.name}")
+    rate = env.metadata.get("render_fps", 30)
     options: dict[str, Any] = {
         ".mp4": {"fps": rate, "macro_block_size": 2, "ffmpeg_log_level": "error"},
         ".webm": {"fps": rate, "macro_block_size": 2, "ffmpeg_log_level": "error", "codec": "libvpx-vp9"},
@@ -40,29 +42,29 @@ def recording(config: Config, path: Path) -> Iterator[tuple[Callable[[], None], 
     }[path.suffix.lower()]
     try:
         with imageio.get_writer(partial.absolute(), **options) as writer:
-            yield lambda: writer.append_data(_frame(env)), env  # type: ignore[attr-defined]
+            yield env, lambda: writer.append_data(_frame(env))
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-        if not is_instance(config.env):
+        if not is_env_instance(config.env):
             env.close()
 
 
-def _rendering_env(config: Config) -> Any:
+def _rendering_env(config: Config) -> gymnasium.Env:
     env = make_env(config)
     if env.render_mode == "rgb_array":
         return env
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         raise UsageError("This environment cannot be recorded: its render_modes lack rgb_array.")
-    if is_instance(config.env):
+    if is_env_instance(config.env):
         raise UsageError("To record an environment that is already made, make it with render_mode='rgb_array'.")
     env.close()
     return make_env(config, render_mode="rgb_array")
 
 
-def _frame(env: Any) -> Any:
+def _frame(env: gymnasium.Env) -> np.ndarray:
     try:
-        return env.render()
+        return np.asarray(env.render())
     except gymnasium.error.DependencyNotInstalled as error:
         raise UsageError(f"Rendering needs a package that is not installed: {error}") from None
     except Exception as error:

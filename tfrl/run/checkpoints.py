@@ -1,151 +1,92 @@
-"""A trainer's whole state as the sections of a checkpoint, and back."""
+"""Saving and restoring everything in a state registry."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from typing import Any
+from pathlib import Path
 
 from tfrl.common.errors import UsageError
-from tfrl.common.streams import GlobalGenerators
-from tfrl.config.code import check_agreement, name_of, record
-from tfrl.config.resolve import ALGORITHMS
-from tfrl.envs.identity import check_same_env
-from tfrl.envs.spaces import Layout, float32_bounds
-from tfrl.run.checkpoint_file import Sections
-from tfrl.run.migrations import image_layout_setting, upgrade_weights
-
-#: The sections that hold a policy, and those that training needs.
-POLICY = ("manifest", "model")
-EVERYTHING = (*POLICY, "training", "replay")
+from tfrl.distributed.communicator import Communicator
+from tfrl.envs.task import Task
+from tfrl.learning.inventory import Inventory
+from tfrl.run.checkpoint_file import Checkpoint, read_checkpoint
+from tfrl.run.folder import RunFolder
+from tfrl.run.manifest import Manifest, check_fit, make_manifest
+from tfrl.run.migrations.weights import upgrade_format_1_weights
+from tfrl.run.registry import Sections, StateMismatch, StateRegistry
+from tfrl.run.state import RunState
 
 
-def described(trainer_class: type, config: Any) -> dict[str, Any]:
-    """What `config.json` holds: the algorithm as `--algo` takes it, and its settings."""
-    name = trainer_class.__name__.lower()
-    built_in = name in ALGORITHMS and trainer_class.__module__.startswith("tfrl.")
-    return {"algo": name if built_in else name_of(trainer_class)} | record(config)
+@dataclasses.dataclass(frozen=True)
+class Checkpoints:
+    """Unless a method says otherwise, every rank calls it, and rank 0 reads or writes."""
 
+    trainer_class: type
+    task: Task
+    state: RunState
+    inventory: Inventory
+    registry: StateRegistry
+    communicator: Communicator
 
-def capture_policy(trainer: Any) -> Sections:
-    manifest = {
-        "class": type(trainer).__name__,
-        "settings": record(trainer.config),
-        "spaces": _spaces(trainer),
-        "environment": trainer._pool.description,
-        "steps": trainer.steps,
-        "iterations": trainer.iterations,
-    }
-    return {"manifest": manifest, "model": {"weights": trainer._state.weights(), "objects": trainer._objects_state()}}
+    def save(self, folder: RunFolder) -> None:
+        """Add a checkpoint to a run."""
+        sections = self._capture()
+        self.communicator.on_root(lambda: folder.save(self.state.steps, sections, self.state.config.keep_checkpoints))
 
+    def save_snapshot(self, path: str | Path) -> None:
+        sections = self._capture()
+        self.communicator.on_root(
+            lambda: RunFolder(path).save_snapshot(self.state.steps, sections, self.trainer_class, self.state.config)
+        )
 
-def capture(trainer: Any) -> Sections:
-    """Every rank calls this, and rank 0 gets the state of them all, in the order of the environments."""
-    own = trainer._environment_states(), trainer._replay_state(), _process_state(trainer)
-    ranks, logbook = trainer.communicator.gather(own), trainer._logbook.state()
-    if trainer.communicator.rank:
-        return {}
-    training = {
-        "optimizers": trainer._state.slots(),
-        "logbook": logbook,
-        "marks": vars(trainer._marks),
-        "environments": [state for states, _, _ in ranks for state in states],
-        "attributes": [process["attributes"] for _, _, process in ranks],
-        "global_generators": [process["global_generators"] for _, _, process in ranks],
-        "frozen": trainer._state.frozen(),
-    }
-    return capture_policy(trainer) | {"training": training, "replay": [ring for _, rings, _ in ranks for ring in rings]}
+    def save_best(self, folder: RunFolder) -> None:
+        """Keep what inference needs as the run's best policy. Only rank 0 calls this."""
+        self.inventory.scan()
+        folder.save_best({"manifest": self._manifest()} | self.registry.capture_for_inference())
 
+    def restore(self, source: RunFolder, best: bool, inference_only: bool, keep_budget: bool) -> None:
+        """Load a run, a snapshot or one checkpoint file, and adopt its seed and, unless `keep_budget`, its budget."""
+        self.inventory.scan()
+        shares: list[Sections] = []
 
-def restore(trainer: Any, read: Callable[[Iterable[str]], Sections], place: object) -> None:
-    """Give a trainer the state that `read` returns on rank 0. Nothing changes unless all of it fits."""
-    communicator, shares = trainer.communicator, []
+        def read_and_share_out() -> Manifest:
+            names = self.registry.names(inference_only)
+            sections = self._read(source, best, names, inference_only)
+            shares.extend(self.registry.share_out(sections, names))
+            return sections["manifest"]
 
-    def read_and_share_out() -> Sections:
-        sections = read(POLICY if trainer.inference_only else EVERYTHING)
-        _check_fit(trainer, sections["manifest"], place)
-        upgrade_weights(sections, trainer._state.variables, trainer.policy)
-        if not trainer.inference_only:
-            training = sections["training"]
-            environments, attributes = training.pop("environments"), training.pop("attributes")
-            generators = dict(enumerate(training.pop("global_generators", ())))
-            for rank, rings in enumerate(trainer._share_replay(sections.pop("replay"))):
-                mine = communicator.share(trainer.config.num_envs, rank)
-                shares.append(
-                    (
-                        environments[mine.start : mine.stop],
-                        rings,
-                        attributes[rank % len(attributes)],
-                        generators.get(rank),
-                    )
-                )
+        stored_settings = self.communicator.on_root(read_and_share_out)["settings"]
+        try:
+            self.registry.load(self.communicator.scatter(shares))
+        except StateMismatch as error:
+            raise UsageError(
+                f"{source.name} is from other networks: {error}. Construct the trainer as it was then."
+            ) from None
+        adopted = ["seed"] if keep_budget else ["seed", "total_steps"]
+        self.state.config = dataclasses.replace(self.state.config, **{name: stored_settings[name] for name in adopted})
+
+    def _manifest(self) -> Manifest:
+        return make_manifest(self.trainer_class, self.state.config, self.task)
+
+    def _capture(self) -> Sections:
+        self.inventory.scan()
+        return {"manifest": self._manifest()} | self.registry.capture()
+
+    def _read(self, source: RunFolder, best: bool, names: list[str], inference_only: bool) -> Sections:
+        """The manifest and the named sections, once they are known to fit."""
+        sections, version = _read_file(source, best, ["manifest", *names])
+        config = self.state.config
+        check_env = config.check_env and not inference_only
+        check_fit(sections["manifest"], self.trainer_class, config, self.task, check_env, source.name)
+        if missing := [name for name in names if name not in sections]:
+            raise UsageError(
+                f"{source.name} holds no state for {', '.join(missing)}. Construct the trainer as it was then or, "
+                "for a best policy, with inference_only=True."
+            )
+        if version == 1:
+            upgrade_format_1_weights(sections, self.inventory)
         return sections
 
-    sections = communicator.on_root(read_and_share_out)
-    manifest, training = sections["manifest"], sections.get("training", {})
-    trainer._state.load(sections["model"]["weights"], training.get("optimizers"), place)
-    trainer._load_objects_state(sections["model"]["objects"])
-    trainer.steps, trainer.iterations = manifest["steps"], manifest["iterations"]
-    adopted = {"seed"} if "total_steps" in trainer._given else {"seed", "total_steps"}
-    trainer._config = dataclasses.replace(trainer.config, **{name: manifest["settings"][name] for name in adopted})
-    if training:
-        environments, rings, attributes, generators = communicator.scatter(shares)
-        trainer._load_environment_states(environments)
-        trainer._load_replay_state(rings)
-        trainer._logbook.load_state(training["logbook"])
-        vars(trainer._marks).update(training["marks"])
-        trainer._state.load_plain(trainer, attributes)
-        trainer._state.freeze(training.get("frozen", ()))
-        if generators and GlobalGenerators.owned:
-            GlobalGenerators.load_state(generators)
 
-
-def _process_state(trainer: Any) -> dict[str, Any]:
-    generators = GlobalGenerators.state() if GlobalGenerators.owned else None
-    return {"attributes": trainer._state.plain(), "global_generators": generators}
-
-
-def _check_fit(trainer: Any, manifest: dict[str, Any], place: object) -> None:
-    for role, ours in _spaces(trainer).items():
-        theirs = manifest["spaces"][role]
-        if theirs != ours and _without_layouts(theirs) == _without_layouts(ours):
-            layouts = image_layout_setting(manifest)
-            raise UsageError(f"{place} reads its images with other axes. Set image_layout={layouts}.")
-        if theirs != ours:
-            raise UsageError(f"{place} is from other spaces: its {role} are {theirs}, and this trainer's are {ours}.")
-        if list(theirs) != list(ours):
-            raise UsageError(
-                f"{place} has its {role} in the order {list(theirs)}, and this trainer in the order {list(ours)}. "
-                "spaces.Dict sorts the keys of a dict, so give it keywords or a list of pairs, in the stored order."
-            )
-    if manifest["class"] not in [ancestor.__name__ for ancestor in type(trainer).__mro__]:
-        raise UsageError(f"{place} was trained by {manifest['class']}, and this is {type(trainer).__name__}.")
-    settings = record(trainer.config)
-    del settings["seed"]
-    if manifest["settings"]["num_envs"] < settings["num_envs"]:
-        del settings["num_envs"]  # it can rise, as it does for more workers
-    del settings["image_layout"]  # the layouts themselves are equal
-    check_agreement(manifest["settings"], settings, place)
-    if trainer.config.check_env and not trainer.inference_only and "environment" in manifest:
-        check_same_env(manifest["environment"], trainer._pool.description, place)
-
-
-def _without_layouts(parts: dict[str, Any]) -> dict[str, Any]:
-    return {name: part | {"image_layout": None} for name, part in parts.items()}
-
-
-def _spaces(trainer: Any) -> dict[str, Any]:
-    """What must be the same about the spaces, in a form that does not depend on Gymnasium's version."""
-
-    def describe(layout: Layout, bounds: bool) -> dict[str, Any]:
-        parts: dict[str, Any] = {}
-        for part in layout.parts:
-            parts[part.name] = {"shape": list(part.shape), "dtype": str(part.space.dtype)}
-            if part.is_discrete:
-                parts[part.name] |= {"counts": part.counts.tolist(), "starts": part.starts.tolist()}
-            elif bounds:
-                parts[part.name]["bounds"] = [bound.tolist() for bound in float32_bounds(part.space)]
-            elif part.is_image:
-                parts[part.name]["image_layout"] = part.image_layout
-        return parts
-
-    agent = trainer._agent
-    return {"observations": describe(agent.observations, False), "actions": describe(agent.actions, True)}
+def _read_file(source: RunFolder, best: bool, names: list[str]) -> Checkpoint:
+    if source.path.is_file():
+        return read_checkpoint(source.path, names)
+    return source.read_best(names) if best else source.read_newest(names)

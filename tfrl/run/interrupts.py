@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGHUP, put off until the trainer is whole, and what ends a run whose environment hangs."""
+"""Ctrl-C, SIGTERM and SIGHUP, put off until the state can be saved, and a watchdog for environments that hang."""
 
 import atexit
 import contextlib
@@ -10,17 +10,17 @@ import time
 from collections.abc import Callable, Iterator
 from types import FrameType
 
-from tfrl.common.errors import Abandoned
+from tfrl.common.errors import CollectionInterrupted
 from tfrl.common.messages import notice
 
-#: Seconds after a signal until a rollout or an evaluation is given up at its next step.
+#: Seconds after a signal until a rollout or an evaluation is interrupted at its next step.
 GRACE = 1.0
-#: Seconds until it is broken off within a step. After as many more, the run is saved from another thread.
+#: Seconds until it is interrupted within a step. After as many more, the run is saved from another thread.
 HANG = 3.0
 #: Seconds that a process then gets to close its environments as it exits.
 CLOSING = 5
 
-#: What undoes each change that is in force to this process's handling of signals.
+#: Functions that undo the present changes to this process's handling of signals.
 _undo: list[Callable[[], object]] = []
 
 
@@ -43,6 +43,7 @@ class Interrupts:
     """Notes the first signal. A second Ctrl-C, some seconds later, interrupts at once."""
 
     def __init__(self) -> None:
+        #: The number of the first signal, or 0.
         self.signal = 0
         self._since = 0.0
         #: Whether environments are being stepped, by work that changes nothing until it is finished.
@@ -52,8 +53,9 @@ class Interrupts:
 
     @contextlib.contextmanager
     def deferred(self, save: Callable[[], None]) -> Iterator[None]:
-        """Note signals and go on. `save` is called from another thread if the main one never leaves a step."""
-        self.signal, self._hung = 0, False
+        """Note signals and continue. `save` is called from another thread if the main one never leaves a step."""
+        self.signal = 0
+        self._hung = False
         if threading.current_thread() is not threading.main_thread() or _undo:
             yield
             return
@@ -80,7 +82,7 @@ class Interrupts:
 
     @contextlib.contextmanager
     def breakable(self) -> Iterator[None]:
-        """Work that may be given up at any point."""
+        """Work that may be interrupted at any point, since it changes nothing until it is finished."""
         self._breakable = True
         try:
             yield
@@ -89,12 +91,14 @@ class Interrupts:
                 self._breakable = False
 
     def check(self) -> None:
-        """Give up the work in hand if a signal has waited long enough for it."""
+        """Interrupt the work in progress if a signal has waited long enough for it."""
         if self.signal and time.monotonic() - self._since > GRACE:
-            raise Abandoned
+            raise CollectionInterrupted
 
     def raise_pending(self) -> None:
-        number, self.signal = self.signal, 0
+        """End as the signal asked, if there was one."""
+        number = self.signal
+        self.signal = 0
         if number and self._hung:
             notice("An environment was still in a step, so the run was stopped at its last finished iteration.")
         if number == signal.SIGINT:
@@ -110,13 +114,15 @@ class Interrupts:
 
     def _note(self, number: int, _: FrameType | None) -> None:
         if self._hung and self._breakable:
-            raise Abandoned
+            raise CollectionInterrupted
         if not self.signal:
-            self.signal, self._since = number, time.monotonic()
+            self.signal = number
+            self._since = time.monotonic()
         elif number == signal.SIGINT and time.monotonic() - self._since > 2 * GRACE:
             raise KeyboardInterrupt
 
     def _watch(self, reader: socket.socket, finished: threading.Event, save: Callable[[], None]) -> None:
+        """Wait for a signal. If the main thread then stays in a step, interrupt it, and at last save from here."""
         number = 0
         while number not in stop_signals() or signal.getsignal(number) != self._note:
             if not (received := reader.recv(1)):

@@ -46,7 +46,7 @@ def _acquire(folder: Path) -> filelock.BaseFileLock:
     lock: filelock.BaseFileLock = filelock.FileLock(folder / LOCK_FILE, blocking=False)
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of filelock's own fallback to a marker
+            warnings.simplefilter("ignore")  # filelock warns of its own fallback to a marker
             lock.acquire()
     except OSError as error:
         if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):

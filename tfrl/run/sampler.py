@@ -1,156 +1,124 @@
-"""A trainer's policy at work in its environments: counted rollouts, and evaluation episodes."""
+"""A run's rollouts: seeded, counted and logged, and all or nothing on every rank."""
 
-import contextlib
+import dataclasses
+import math
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tfrl.acting.actors import Runtime
-from tfrl.acting.agent import Agent, check_weights_are_finite
-from tfrl.acting.behaviours import Exploration, Sampling
-from tfrl.acting.collector import Behaviour, Collector
-from tfrl.acting.episodes import Outcome
-from tfrl.acting.evaluation import run_episodes
-from tfrl.common.streams import GlobalGenerators, Stream, derived_seed, generator, separate_global_generators
-from tfrl.data.batches import Random, Rollout, bucket, padded
-from tfrl.envs.limits import time_limit
-from tfrl.reporting.video import recording
+from tfrl.acting.behaviours import Behaviour, PolicySampling
+from tfrl.acting.exploration import Explorer
+from tfrl.acting.training_episodes import TrainingEpisodes
+from tfrl.common.errors import UsageError
+from tfrl.common.streams import Stream, derived_seed, generator
+from tfrl.data.batches import Rollout
+from tfrl.data.padding import pad_to, padded_length
+from tfrl.distributed.communicator import Communicator
+from tfrl.envs.task import Task
+from tfrl.models.batch_norm import BatchNormStatistics
+from tfrl.ops.random import Random
+from tfrl.reporting.logbook import Logbook
 from tfrl.run.interrupts import Interrupts
+from tfrl.run.state import RunState
 
 #: Steps, over all environments, that start the observation statistics.
 WARM_UP_STEPS = 256
 
 
+@dataclasses.dataclass
 class Sampler:
-    """Runs this rank's share of the environments."""
+    """Collects in this rank's share of the environments."""
 
-    def __init__(self, trainer: Any, agent: Agent) -> None:
-        self._trainer, self._agent, self._pool = trainer, agent, trainer._pool
-        self._communicator = trainer.communicator
-        self.indices = self._communicator.share(trainer.config.num_envs)
-        self.interrupts = Interrupts()
-        #: This iteration's rollouts, which have yet to move the observation statistics.
-        self.unobserved: list[Rollout] = []
-        #: Whether this iteration has a rollout that would be lost if a later one were given up.
-        self.has_rollout = False
-        self._runtime: Runtime | None = None
+    state: RunState
+    task: Task
+    episodes: TrainingEpisodes
+    runtime: Callable[[], Runtime]
+    explorer: Explorer | None
+    batch_norms: BatchNormStatistics
+    logbook: Logbook
+    interrupts: Interrupts
+    communicator: Communicator
+    #: Whether rollouts carry their `infos`.
+    returns_infos: bool
 
-    @property
-    def runtime(self) -> Runtime:
-        self._trainer._drop_stale_traces()
-        if self._runtime is None:
-            self._runtime = Runtime(self._agent)
-        return self._runtime
+    def __post_init__(self) -> None:
+        self._agent = self.episodes.collector.agent
+        self._preprocessor = self._agent.policy.preprocessor
+        self.begin_iteration()
 
-    def forget_traces(self) -> None:
-        self._runtime = None
+    def begin_iteration(self) -> None:
+        #: This iteration's rollouts that move the statistics once its update is over.
+        self._unobserved: list[Rollout] = []
+        #: An iteration that has a rollout is not interrupted, since those steps would be lost.
+        self._has_rollout = False
 
-    def start(self, keep_infos: bool) -> None:
-        """Make and reset the environments for training."""
-        config, envs = self._trainer.config, self._pool.for_training(len(self.indices))
-        self._keep_infos, reads_infos = keep_infos, keep_infos or bool(config.log_info)
-        self.collector = Collector(self._agent, envs, self.indices, config.seed, reads_infos, config.restore_episodes)
-
-    def streams(self) -> list[np.random.Generator]:
-        """Each environment's noise for the next rollout."""
-        trainer = self._trainer
-        return [generator(trainer.config.seed, Stream.ACTING, index, trainer.steps) for index in self.indices]
+    def end_iteration(self) -> None:
+        for batch in self._unobserved:
+            self._preprocessor.observe(batch.observations, batch.mask, self.communicator)
+            self.batch_norms.observe(batch.observations, batch.mask)
+        self.begin_iteration()
 
     def rollout(self, steps: int, whole_episodes: bool, deterministic: bool) -> Rollout:
-        """A padded rollout from the policy's own distribution. The first begins with the warm-up."""
-
-        def gather(length: int) -> Rollout:
-            actor = self.runtime.actor(len(self.indices))
-            behaviour = Sampling(actor, self._agent.head, self.streams(), length, deterministic)
-            return self.gather(behaviour, length, whole_episodes)
-
-        trainer, preprocessor, remaining = self._trainer, self._agent.policy.preprocessor, steps
-        if preprocessor.has_statistics and trainer.iterations == 0 and not self.unobserved:
-            warm_up = max(1, min(steps // 2, -(-WARM_UP_STEPS // trainer.config.num_envs)))
-            remaining = steps if whole_episodes else max(1, steps - warm_up)
-            if trainer.steps == 0:
-                first = gather(warm_up)
-                preprocessor.observe(first.observations, first.mask, self._communicator)
-        batch = gather(remaining)
-        self.unobserved.append(batch)
-        self.has_rollout = True
+        """A padded rollout from the policy's own distribution. The first one begins with the warm-up."""
+        remaining = steps
+        if self._preprocessor.has_statistics and self.state.iterations == 0 and not self._unobserved:
+            warm_up_steps = max(1, min(steps // 2, math.ceil(WARM_UP_STEPS / self.state.config.num_envs)))
+            if not whole_episodes:
+                remaining = max(1, steps - warm_up_steps)
+            if self.state.steps == 0:  # otherwise the run was interrupted after its warm-up
+                warm_up = self._sample_policy(warm_up_steps, whole_episodes, deterministic)
+                self._preprocessor.observe(warm_up.observations, warm_up.mask, self.communicator)
+        batch = self._sample_policy(remaining, whole_episodes, deterministic)
+        self._unobserved.append(batch)
+        self._has_rollout = True
         batch = batch._replace(
-            observations=preprocessor.as_inputs(batch.observations),
-            next_observations=preprocessor.as_inputs(batch.next_observations),
+            observations=self._preprocessor.as_inputs(batch.observations),
+            next_observations=self._preprocessor.as_inputs(batch.next_observations),
         )
-        return padded(batch, self.padded_length(int(self._communicator.max(batch.mask.shape[1])), steps))
+        longest = int(self.communicator.max(batch.mask.shape[1]))
+        return pad_to(batch, padded_length(longest, steps, self.task.time_limit))
 
-    def explore(self, exploration: Exploration, steps: int, epsilon: float) -> Rollout:
-        """A rollout with exploration, in which `epsilon` is the chance of a uniform action."""
-        with exploration.undone_on_error():
-            exploration.begin(self.runtime, self.streams(), steps, epsilon)
-            batch = self.gather(exploration, steps)
-        self.has_rollout = True
+    def explore(self, steps: int) -> Rollout:
+        """A rollout with exploration, with observations in the environment's own dtypes."""
+        if self.explorer is None:
+            raise UsageError("explore needs a tfrl.Exploration. Return one from make_exploration().")
+        exploration = self.explorer.exploration
+        epsilon = 1.0 if self.state.steps < exploration.uniform_steps else exploration.epsilon(self.state.progress)
+        with self.explorer.undone_on_error():
+            self.explorer.begin_round(self.runtime(), self._noise_generators(), steps, epsilon)
+            batch = self._collect(self.explorer, steps, whole_episodes=False)
+        self._has_rollout = True
         return batch
 
-    def gather(self, behaviour: Behaviour, steps: int, whole_episodes: bool = False) -> Rollout:
-        """Collect and count a rollout. If it fails or is given up on any rank, it changes nothing on all."""
-        trainer = self._trainer
-        check = (lambda: None) if self.has_rollout else self.interrupts.check
-        with self._communicator.together(), self.interrupts.breakable():
-            draft = self.collector.draft(behaviour, steps, whole_episodes, check)
-        total = int(self._communicator.sum(sum(map(len, draft.rewards))))
-        batch = self.collector.commit(draft)._replace(
-            count=np.float32(total / self._communicator.size),
-            progress=np.float32(trainer.steps / trainer.config.total_steps),
-            random=Random(
-                np.int64(derived_seed(trainer.config.seed, Stream.BATCH, trainer.steps, self._communicator.rank))
-            ),
-            infos=draft.infos if self._keep_infos else None,
+    def _noise_generators(self) -> list[np.random.Generator]:
+        """One for each environment, for the next rollout."""
+        seed = self.state.config.seed
+        return [generator(seed, Stream.ACTING, index, self.state.steps) for index in self.episodes.indices]
+
+    def _sample_policy(self, steps: int, whole_episodes: bool, deterministic: bool) -> Rollout:
+        actor = self.runtime().actor(len(self.episodes.indices))
+        behaviour = PolicySampling(actor, self._agent.head, self._noise_generators(), steps, deterministic)
+        return self._collect(behaviour, steps, whole_episodes)
+
+    def _collect(self, behaviour: Behaviour, steps: int, whole_episodes: bool) -> Rollout:
+        """Collect and count a rollout. If it fails or is interrupted on any rank, it changes nothing on all."""
+        state = self.state
+        communicator = self.communicator
+        max_steps = steps + self.task.wait_limit if whole_episodes else steps
+        before_step = (lambda: None) if self._has_rollout else self.interrupts.check
+        with communicator.together(), self.interrupts.breakable():
+            pending = self.episodes.collect(behaviour, steps, max_steps, state.config.seed, before_step)
+        trajectory = pending.trajectory
+        total_steps = int(communicator.sum(trajectory.lengths.sum()))
+        self.episodes.commit(pending)
+        batch = trajectory.to_rollout(self._agent)._replace(
+            valid_steps=np.float32(total_steps / communicator.size),
+            progress=np.float32(state.progress),
+            random=Random(np.int64(derived_seed(state.config.seed, Stream.BATCH, state.steps, communicator.rank))),
+            infos=trajectory.infos if self.returns_infos else None,
         )
-        trainer._logbook.add(draft.outcomes, draft.infos, draft.info_keys)
-        trainer.steps += total
+        self.logbook.add_episodes(pending.results)
+        self.logbook.add_infos(trajectory.infos, self.episodes.collector.envs.info_keys)
+        state.steps += total_steps
         return batch
-
-    def padded_length(self, length: int, steps: int) -> int:
-        """One of a few lengths, and none beyond what the time limit allows."""
-        limit = time_limit(self._pool.first)
-        padded_length = bucket(length, steps)
-        if limit and length <= steps - 1 + limit:
-            return min(padded_length, steps - 1 + limit)
-        return padded_length
-
-    def episodes(
-        self,
-        numbers: range,
-        seed: int,
-        stream: Stream,
-        deterministic: bool,
-        each_step: Callable[[], None] = lambda: None,
-        video: Path | None = None,
-    ) -> list[Outcome]:
-        """Evaluate the episodes with these numbers, and record them if `video` names a file."""
-        if not numbers:
-            return []
-        check_weights_are_finite(self._agent.networks, "the policy cannot be evaluated")
-        if self._pool.is_single and not self._trainer.inference_only:
-            self.collector.astray.add(0)
-        seeds = [derived_seed(seed, stream, number) for number in numbers]
-        runtime = self.runtime
-        make_noise = None if deterministic else self._trainer._noise_source
-        with separate_global_generators(seeds[0]), contextlib.ExitStack() as stack:
-            if video is None:
-                envs = self._pool.for_evaluation(self._copies_for(len(numbers)))
-            else:
-                self._pool.close_idle()
-                each_step, env = stack.enter_context(recording(self._trainer.config, video))
-                envs = [env]
-            GlobalGenerators.seed(seeds[0])  # whether or not environments had to be made first
-            if self._communicator.size == 1:  # other ranks may not be evaluating, and could not follow
-                stack.enter_context(self.interrupts.breakable())
-            return run_episodes(self._agent, runtime.actor(len(envs)), envs, seeds, make_noise, each_step)
-
-    def _copies_for(self, episodes: int) -> int:
-        """Many copies make many short episodes quick, and few keep heavy environments cheap."""
-        config = self._trainer.config
-        if config.eval_every == 0:  # the run has never needed more, and a simulator may not allow more
-            return min(episodes, config.num_envs)
-        most = 8 if any(part.is_image for part in self._agent.observations.parts) else 256
-        return min(episodes, max(config.num_envs, 5, min(episodes // 20, most)))

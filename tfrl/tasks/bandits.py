@@ -1,33 +1,38 @@
 """Multi-armed bandits as task distributions: one pull is one episode."""
 
-from typing import Any
+from typing import Generic, TypeVar
 
 import gymnasium
 from gymnasium import spaces
 
+from tfrl.common.types import Info
 
-class TaskDistribution(gymnasium.Env):
+TaskT = TypeVar("TaskT")
+
+
+class TaskDistribution(gymnasium.Env, Generic[TaskT]):
     """An environment whose task stays until `reset_task` sets one. Before that, a seeded reset draws one."""
 
-    task: Any = None
-    _chosen = False
+    task: TaskT
+    _task_was_set = False
 
-    def sample_tasks(self, count: int) -> list[Any]:
+    def sample_tasks(self, count: int) -> list[TaskT]:
         raise NotImplementedError
 
-    def reset_task(self, task: Any) -> None:
-        self.task, self._chosen = task, True
+    def reset_task(self, task: TaskT) -> None:
+        self.task = task
+        self._task_was_set = True
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[int, Info]:
         if seed is not None:
             super().reset(seed=seed)
-        if not self._chosen and (seed is not None or self.task is None):
+        if not self._task_was_set and (seed is not None or not hasattr(self, "task")):
             self.reset_task(self.sample_tasks(1)[0])
-            self._chosen = False
+            self._task_was_set = False
         return 0, {}
 
 
-class BernoulliBandit(TaskDistribution):
+class BernoulliBandit(TaskDistribution[list[float]]):
     """Each arm pays 1 with its own chance, which is uniform on [0, 1]. A task is the list of chances."""
 
     episode_bound = 1
@@ -37,10 +42,10 @@ class BernoulliBandit(TaskDistribution):
         self.observation_space = spaces.Discrete(1)
         self.action_space = spaces.Discrete(arms)
 
-    def sample_tasks(self, count: int) -> list[Any]:
+    def sample_tasks(self, count: int) -> list[list[float]]:
         return self.np_random.random((count, self.arms)).tolist()
 
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[int, float, bool, bool, Info]:
         return 0, self._pay(self.task[action]), True, False, {}
 
     def _pay(self, mean: float) -> float:

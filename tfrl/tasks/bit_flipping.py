@@ -1,10 +1,10 @@
 """The bit-flipping task of the HER paper."""
 
-from typing import Any
-
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+
+from tfrl.common.types import Info, Nested
 
 
 class BitFlipping(gymnasium.Env):
@@ -20,7 +20,7 @@ class BitFlipping(gymnasium.Env):
         self.observation_space = spaces.Dict({key: spaces.MultiBinary(bits) for key in keys})
         self.action_space = spaces.Box(-1, 1, (bits,), np.float32) if continuous else spaces.Discrete(bits)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Nested, Info]:
         super().reset(seed=seed)
         self._steps = 0
         self._bits = self._goal = self._random_bits()
@@ -28,16 +28,17 @@ class BitFlipping(gymnasium.Env):
             self._goal = self._random_bits()
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int | np.ndarray) -> tuple[Nested, float, bool, bool, Info]:
         self._bits[np.argmax(action) if self.continuous else action] ^= 1
         self._steps += 1
         success = bool(self.compute_terminated(self._bits, self._goal, {}))
-        return self._observe(), success - 1.0, success, self._steps >= self.episode_bound, {"is_success": success}
+        reward = 0.0 if success else -1.0
+        return self._observe(), reward, success, self._steps >= self.episode_bound, {"is_success": success}
 
-    def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
-        return self.compute_terminated(achieved_goal, desired_goal, info) - 1.0
+    def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: object) -> np.ndarray:
+        return np.where(self.compute_terminated(achieved_goal, desired_goal, info), 0.0, -1.0)
 
-    def compute_terminated(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
+    def compute_terminated(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: object) -> np.ndarray:
         return (achieved_goal == desired_goal).all(-1)
 
     def _random_bits(self) -> np.ndarray:

@@ -1,14 +1,17 @@
 """Random tabular MDPs, as in the RL² paper."""
 
 import bisect
-from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
+from tfrl.common.types import Info
 from tfrl.tasks.bandits import TaskDistribution
 
+Tables = tuple[np.ndarray, np.ndarray]
 
-class TabularMDP(TaskDistribution):
+
+class TabularMDP(TaskDistribution[Tables]):
     """Episodes of `horizon` steps from state 0, with unit noise on rewards.
 
     A task is a pair of arrays: transition chances `[state, action, next state]` from a flat
@@ -19,24 +22,33 @@ class TabularMDP(TaskDistribution):
         self.observation_space = spaces.Discrete(states)
         self.action_space = spaces.Discrete(actions)
         self.episode_bound = horizon
-        self._shape = (states, actions)
+        self._states = states
+        self._actions = actions
 
-    def sample_tasks(self, count: int) -> list[Any]:
-        flat = [1.0] * self._shape[0]
-        random = self.np_random
-        return [(random.dirichlet(flat, self._shape), random.normal(1, 1, self._shape)) for _ in range(count)]
+    def sample_tasks(self, count: int) -> list[Tables]:
+        return [self._sample_task() for _ in range(count)]
 
-    def reset_task(self, task: Any) -> None:
+    def reset_task(self, task: Tables) -> None:
         super().reset_task(task)
-        self._thresholds, self._means = task[0].cumsum(-1)[..., :-1].tolist(), task[1].tolist()
+        chances, mean_rewards = task
+        # Python's lists are quicker than arrays for looking up one entry.
+        self._cumulative_chances = chances.cumsum(-1)[..., :-1].tolist()
+        self._mean_rewards = mean_rewards.tolist()
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
-        self._state = self._steps = 0
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[int, Info]:
+        self._state = 0
+        self._steps = 0
         return super().reset(seed=seed)
 
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        random = self.np_random
-        reward = self._means[self._state][action] + random.standard_normal()
-        self._state = bisect.bisect(self._thresholds[self._state][action], random.random())
+    def step(self, action: int) -> tuple[int, float, bool, bool, Info]:
+        rng = self.np_random
+        reward = self._mean_rewards[self._state][action] + rng.standard_normal()
+        self._state = bisect.bisect(self._cumulative_chances[self._state][action], rng.random())
         self._steps += 1
         return self._state, reward, False, self._steps >= self.episode_bound, {}
+
+    def _sample_task(self) -> Tables:
+        shape = (self._states, self._actions)
+        chances = self.np_random.dirichlet([1.0] * self._states, shape)
+        mean_rewards = self.np_random.normal(1, 1, shape)
+        return chances, mean_rewards

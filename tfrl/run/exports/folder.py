@@ -7,12 +7,12 @@ import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 
 from tfrl.common.errors import UsageError
 from tfrl.common.files import make_folder, replacing_folder
+from tfrl.common.types import Json
 from tfrl.distributed.launch import launched_size
 
 LITERT_FILE = "policy.tflite"
@@ -59,13 +59,14 @@ def write_export(
 def exported_steps(folder: Path) -> int | None:
     """How long the policy in an export had trained, or `None` unless all its files are as they were written."""
     note = _note(folder)
-    with contextlib.suppress(OSError, KeyError, AttributeError):
-        if all(hashlib.sha256((folder / name).read_bytes()).hexdigest() == x for name, x in note["sha256"].items()):
+    with contextlib.suppress(OSError, KeyError, TypeError):
+        hashes = {name: hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in note["sha256"]}
+        if hashes == note["sha256"]:
             return note["steps"]
     return None
 
 
-def _note(folder: Path) -> dict[str, Any]:
+def _note(folder: Path) -> dict[str, Json]:
     with contextlib.suppress(OSError, ValueError):
         if isinstance(note := json.loads((folder / NOTE).read_bytes()), dict):
             return note

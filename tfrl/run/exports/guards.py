@@ -1,32 +1,40 @@
-"""What an export does with inputs that `predict` would refuse.
-
-A SavedModel fails with a message. LiteRT has no assertions, so there the row gets an answer that cannot be taken for a
-real one: NaN, or an integer below the action space.
-"""
+"""What an export does with inputs that `predict` would refuse."""
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.acting.agent import Agent, Tensors
+from tfrl.acting.agent import Agent
 from tfrl.acting.inference import Signature
+from tfrl.common.types import Tensors
 from tfrl.envs.masks import MaskReader
 from tfrl.envs.spaces import Part
 
 
-def guarded(signature: Signature, agent: Agent, can_assert: bool) -> Signature:
+def with_assertions(signature: Signature, agent: Agent) -> Signature:
+    """The signature for a SavedModel, which fails with a message."""
+
     def function(inputs: Tensors) -> Tensors:
-        if not can_assert:
-            return _spoiled(signature.function(inputs), list(_conditions(inputs, agent).values()), agent)
         # TensorFlow does not hold a caller to a signature's shapes, and would broadcast a row of one entry.
         inputs = {name: tf.ensure_shape(value, value.shape, name=name) for name, value in inputs.items()}
         conditions = _conditions(inputs, agent)
-        rows = [tf.shape(value)[0] for value in inputs.values()]
-        conditions["The inputs have different batch sizes."] = tf.equal(rows, rows[0])
+        batch_sizes = [tf.shape(value)[0] for value in inputs.values()]
+        conditions["The inputs have different batch sizes."] = tf.equal(batch_sizes, batch_sizes[0])
         checks = [tf.debugging.Assert(tf.reduce_all(holds), [message]) for message, holds in conditions.items()]
         with tf.control_dependencies(checks):
             return signature.function({name: tf.identity(value) for name, value in inputs.items()})
 
-    return Signature(function, signature.specs)
+    return signature._replace(function=function)
+
+
+def with_invalid_rows_marked(signature: Signature, agent: Agent) -> Signature:
+    """The signature for LiteRT, which has no assertions. A bad row gets NaN, or an integer below the action space."""
+
+    def function(inputs: Tensors) -> Tensors:
+        outputs = signature.function(inputs)
+        conditions = list(_conditions(inputs, agent).values())
+        return _mark_invalid_rows(outputs, conditions, agent) if conditions else outputs
+
+    return signature._replace(function=function)
 
 
 def _conditions(inputs: Tensors, agent: Agent) -> Tensors:
@@ -47,21 +55,20 @@ def _conditions(inputs: Tensors, agent: Agent) -> Tensors:
     return {message: tf.reduce_all(holds, -1) for message, holds in conditions.items()}
 
 
-def _spoiled(outputs: Tensors, conditions: list[tf.Tensor], agent: Agent) -> Tensors:
-    if not conditions:
-        return outputs
-    valid = tf.reduce_all(tf.stack(conditions, -1), -1)
+def _mark_invalid_rows(outputs: Tensors, conditions: list[tf.Tensor], agent: Agent) -> Tensors:
+    is_valid = tf.reduce_all(tf.stack(conditions, -1), -1)
     parts = {part.name: part for part in agent.actions.parts}
-    spoiled = {}
+    marked = {}
     for name, values in outputs.items():
-        rows = tf.reshape(valid, [-1] + [1] * (values.shape.rank - 1))
+        keep = tf.reshape(is_valid, [-1] + [1] * (values.shape.rank - 1))
         if values.dtype.is_floating:
-            spoiled[name] = tf.where(rows, values, np.nan)
+            marked[name] = tf.where(keep, values, np.nan)
         else:
-            spoiled[name] = tf.cast(tf.where(rows, tf.cast(values, tf.int64), _below(parts[name])), values.dtype)
-    return spoiled
+            mark = _below_range(parts[name]) if name in parts else -1
+            marked[name] = tf.cast(tf.where(keep, tf.cast(values, tf.int64), mark), values.dtype)
+    return marked
 
 
-def _below(part: Part) -> np.ndarray:
-    least = part.starts.reshape(part.shape) if part.is_discrete else part.space.low
+def _below_range(part: Part) -> np.ndarray:
+    least = part.starts.reshape(part.shape) if part.is_discrete else part.box.low
     return np.asarray(least, np.int64) - 1

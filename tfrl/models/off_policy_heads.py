@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -10,20 +10,32 @@ import tensorflow_probability as tfp
 from gymnasium import spaces
 
 from tfrl.common.errors import UsageError
-from tfrl.config.base import scheduled
-from tfrl.config.fields import settings_of
-from tfrl.config.off_policy import DDPGConfig
-from tfrl.envs.spaces import Layout, centre_and_radius, is_bounded
+from tfrl.common.types import Array, Nested, Scalar
+from tfrl.config.base import Config, scheduled
+from tfrl.config.optional import OptionalSettings
+from tfrl.envs.bounds import centre_and_radius, is_bounded
+from tfrl.envs.skills import is_skill_space
+from tfrl.envs.spaces import Layout, Part
 from tfrl.models.heads import ILLEGAL, Head, in_range, within_box
-from tfrl.tasks.skills import is_skill_space
+from tfrl.ops.random import Random
 
-#: Maps stored actions to values [batch].
-Critic = Callable[[tf.Tensor], tf.Tensor]
-_TEMPERATURES = {n: settings_of(DDPGConfig)[n].default for n in ("skill_temperature", "final_skill_temperature")}
+#: Maps stored actions to their values [batch].
+ActionValues = Callable[[tf.Tensor], tf.Tensor]
 
 
-class UnitHead(Head):
-    """Acts in two stages, so that exploration can change a proposal before it becomes an action.
+class BatchContext(Protocol):
+    """What a head reads from a batch of `Transitions`."""
+
+    @property
+    def random(self) -> Random: ...
+    @property
+    def progress(self) -> Scalar: ...
+    @property
+    def action_masks(self) -> "Array | None": ...
+
+
+class OffPolicyHead(Head):
+    """A head that acts in two stages, so that exploration can change a proposal before it becomes an action.
 
     The noise for exploration is `width` columns to add to the proposal, `width` to replace it with,
     and one that is 1 where it is replaced.
@@ -34,38 +46,47 @@ class UnitHead(Head):
 
     @property
     def noise_size(self) -> int:
-        return self.randomness + 2 * self.width + 1
+        return self.policy_noise_size + 2 * self.width + 1
 
     @property
     def stored_dtype(self) -> np.dtype:
         """One action as the replay holds it."""
         return np.dtype(("f4", (self.width,)))
 
-    def propose(self, outputs: tf.Tensor, noise: Any = None) -> tf.Tensor:
+    def propose(self, outputs: tf.Tensor, noise: tf.Tensor | None = None) -> tf.Tensor:
+        """The proposal `[batch, width]` for a policy's outputs. `noise` is that of its own distribution."""
         raise NotImplementedError
 
-    def finish(self, proposal: tf.Tensor, mask: Any = None) -> tf.Tensor:
+    def finish(self, proposal: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
+        """The legal action that is nearest to a proposal, as the replay stores it."""
         raise NotImplementedError
 
     def from_environment(self, action: Sequence[tf.Tensor]) -> tf.Tensor:
         """The inverse of `for_environment`."""
         raise NotImplementedError
 
-    def act(self, outputs: tf.Tensor, noise: tf.Tensor, mask: Any) -> list[tf.Tensor]:
-        added, uniform, replace = tf.split(noise[:, self.randomness :], [self.width, self.width, 1], -1)
-        proposal = self.propose(outputs, noise[:, : self.randomness]) + added
-        return [self.finish(tf.where(replace > 0, uniform, proposal), mask)]
+    def exploration_columns(self, noise: Array) -> tuple[Array, Array, Array]:
+        """The noise to add to a proposal, the proposal to replace it with, and whether to. Of an array, views."""
+        start = self.policy_noise_size
+        middle = start + self.width
+        end = middle + self.width
+        return noise[..., start:middle], noise[..., middle:end], noise[..., end:]
 
-    def nest(self, action: Sequence[Any]) -> Any:
+    def act(self, outputs: tf.Tensor, noise: tf.Tensor, mask: tf.Tensor | None) -> list[tf.Tensor]:
+        added, replacement, is_replaced = self.exploration_columns(noise)
+        proposal = self.propose(outputs, noise[:, : self.policy_noise_size]) + added
+        return [self.finish(tf.where(is_replaced > 0, replacement, proposal), mask)]
+
+    def nest(self, action: Sequence[Array]) -> Nested:
         return action[0]
 
 
-class BoxHead(UnitHead):
-    """Actions in [-1, 1], which stand for the bounds of a Box, or of several."""
+class BoxHead(OffPolicyHead):
+    """The head of DDPG and its kin: actions in [-1, 1], which stand for the bounds of a Box, or of several."""
 
     meaning = "the action before its tanh"
 
-    def __init__(self, layout: Layout, config: Any) -> None:
+    def __init__(self, layout: Layout, config: Config) -> None:
         super().__init__(layout, config)
         self.boxes = self._boxes()
         for part in self.boxes:
@@ -73,30 +94,31 @@ class BoxHead(UnitHead):
                 raise UsageError(
                     f"This algorithm needs continuous actions, and {part.name} is {part.space}. Use dqn, ppo or trpo."
                 )
-            if not is_bounded(part.space).all():
+            if not is_bounded(part.box).all():
                 raise UsageError(
                     f"This algorithm needs bounded actions, and {part.name} is {part.space}. "
                     "Give it finite bounds, set action_low and action_high, or use ppo or trpo."
                 )
-        self.size = self.width = sum(part.size for part in self.boxes)
-        self.squash = not getattr(config, "invert_gradients", False)
+        self.width = sum(part.size for part in self.boxes)
+        self.size = self.width
+        self.squash = not OptionalSettings.of(config).invert_gradients
         self.centre, self.radius = np.concatenate([centre_and_radius(part) for part in self.boxes], -1)
 
-    def _boxes(self) -> list[Any]:
+    def _boxes(self) -> list[Part]:
         return self.layout.parts
 
-    def propose(self, outputs: tf.Tensor, noise: Any = None) -> tf.Tensor:
+    def propose(self, outputs: tf.Tensor, noise: tf.Tensor | None = None) -> tf.Tensor:
         return tf.tanh(outputs) if self.squash else outputs
 
-    def finish(self, proposal: tf.Tensor, mask: Any = None) -> tf.Tensor:
+    def finish(self, proposal: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
         return tf.clip_by_value(proposal, -1.0, 1.0)
 
     def perturb(self, actions: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         """Stored actions moved by `noise` of the same shape."""
         return self.finish(actions + noise)
 
-    def judged(self, outputs: tf.Tensor, critic: Critic, batch: Any) -> tf.Tensor:
-        """What `critic` makes of the action for `outputs`, with a gradient that reaches the policy."""
+    def judged(self, outputs: tf.Tensor, critic: ActionValues, batch: BatchContext) -> tf.Tensor:
+        """The value that `critic` gives the action for `outputs`, with a gradient that reaches the policy."""
         return critic(self._differentiable(outputs))
 
     def _differentiable(self, outputs: tf.Tensor) -> tf.Tensor:
@@ -113,9 +135,9 @@ class BoxHead(UnitHead):
 
 
 @tf.custom_gradient
-def _inverting_gradients(actions: tf.Tensor) -> Any:
+def _inverting_gradients(actions: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
     """The identity, with a loss's gradient scaled by the room left in the direction that it pushes."""
-    return tf.identity(actions), lambda g: g * tf.where(g < 0, 1 - actions, actions + 1) / 2
+    return tf.identity(actions), lambda gradient: gradient * tf.where(gradient < 0, 1 - actions, actions + 1) / 2
 
 
 class SkillHead(BoxHead):
@@ -126,89 +148,89 @@ class SkillHead(BoxHead):
 
     meaning = "a selector for each skill, then all parameters before their tanh"
 
-    def __init__(self, layout: Layout, config: Any) -> None:
+    def __init__(self, layout: Layout, config: Config) -> None:
         super().__init__(layout, config)
-        self.skills = self.gumbels = len(self.boxes)
-        self.size = self.width = self.skills + self.width
-        self.owners = np.repeat(np.eye(self.skills, dtype=np.float32), [part.size for part in self.boxes], 1)
-        self.temperatures = _temperatures(config)
+        self.skill_count = len(self.boxes)
+        self.gumbel_count = self.skill_count
+        self.width += self.skill_count
+        self.size = self.width
+        #: `[skill, parameter]`: 1 where the parameter belongs to the skill.
+        self.ownership = np.repeat(np.eye(self.skill_count, dtype=np.float32), [part.size for part in self.boxes], 1)
+        optional = OptionalSettings.of(config)
+        self.temperatures = (optional.skill_temperature, optional.final_skill_temperature)
 
-    def _boxes(self) -> list[Any]:
+    def _boxes(self) -> list[Part]:
         return self.layout.parts[1:]
 
-    def propose(self, outputs: tf.Tensor, noise: Any = None) -> tf.Tensor:
-        selectors = outputs[:, : self.skills] if noise is None else outputs[:, : self.skills] + noise
-        return tf.concat([selectors, super().propose(outputs[:, self.skills :])], -1)
+    def propose(self, outputs: tf.Tensor, noise: tf.Tensor | None = None) -> tf.Tensor:
+        selectors = outputs[:, : self.skill_count] if noise is None else outputs[:, : self.skill_count] + noise
+        return tf.concat([selectors, super().propose(outputs[:, self.skill_count :])], -1)
 
-    def finish(self, proposal: tf.Tensor, mask: Any = None) -> tf.Tensor:
-        selectors = proposal[:, : self.skills]
+    def finish(self, proposal: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
+        selectors = proposal[:, : self.skill_count]
         chosen = self._one_hot(selectors if mask is None else tf.where(mask, selectors, ILLEGAL))
-        return self._masked(chosen, super().finish(proposal[:, self.skills :]))
+        return self._masked(chosen, super().finish(proposal[:, self.skill_count :]))
 
     def perturb(self, actions: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        return self._masked(actions[:, : self.skills], super().finish((actions + noise)[:, self.skills :]))
+        return self._masked(actions[:, : self.skill_count], super().finish((actions + noise)[:, self.skill_count :]))
 
-    def judged(self, outputs: tf.Tensor, critic: Critic, batch: Any) -> tf.Tensor:
+    def judged(self, outputs: tf.Tensor, critic: ActionValues, batch: BatchContext) -> tf.Tensor:
         """Straight-through Gumbel-softmax: the chosen skill's value, with the softmax's gradient.
 
         A selector's gradient comes from its own skill's value. The critic's slope in the selector
-        would not do: it is trained only at one-hot corners, and its slope there means nothing.
+        would not do: it is trained only on one-hot choices, and its slope between them means nothing.
         """
-        scores = outputs[:, : self.skills] + batch.random.gumbel([outputs.shape[0], self.skills])
+        scores = outputs[:, : self.skill_count] + batch.random.gumbel([outputs.shape[0], self.skill_count])
         if batch.action_masks is not None:
             scores = tf.where(batch.action_masks, scores, ILLEGAL)
         soft = tf.nn.softmax(scores / scheduled(*self.temperatures, batch.progress))
         chosen = self._one_hot(scores) + (soft - tf.stop_gradient(soft))
-        parameters = self._differentiable(outputs[:, self.skills :])
-        corners = [tf.one_hot([skill] * outputs.shape[0], self.skills) for skill in range(self.skills)]
-        values = tf.stack([critic(self._masked(corner, parameters)) for corner in corners], -1)
+        parameters = self._differentiable(outputs[:, self.skill_count :])
+        one_hots = [tf.one_hot([skill] * outputs.shape[0], self.skill_count) for skill in range(self.skill_count)]
+        values = tf.stack([critic(self._masked(one_hot, parameters)) for one_hot in one_hots], -1)
         return tf.reduce_sum(chosen * values, -1)
 
     def for_environment(self, action: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        skill = in_range(self.layout.parts[0], tf.argmax(action[0][:, : self.skills], -1, tf.int32))
-        return [skill, *super().for_environment([action[0][:, self.skills :]])]
+        skill = in_range(self.layout.parts[0], tf.argmax(action[0][:, : self.skill_count], -1, tf.int32))
+        return [skill, *super().for_environment([action[0][:, self.skill_count :]])]
 
     def from_environment(self, action: Sequence[tf.Tensor]) -> tf.Tensor:
-        chosen = tf.one_hot(action[0] - self.layout.parts[0].starts[0], self.skills)
+        chosen = tf.one_hot(action[0] - self.layout.parts[0].starts[0], self.skill_count)
         return self._masked(chosen, super().from_environment(action[1:]))
 
     def _one_hot(self, scores: tf.Tensor) -> tf.Tensor:
-        return tf.one_hot(tf.argmax(scores, -1, tf.int32), self.skills)
+        return tf.one_hot(tf.argmax(scores, -1, tf.int32), self.skill_count)
 
     def _masked(self, chosen: tf.Tensor, parameters: tf.Tensor) -> tf.Tensor:
-        return tf.concat([chosen, parameters * tf.matmul(chosen, self.owners)], -1)
+        return tf.concat([chosen, parameters * tf.matmul(chosen, self.ownership)], -1)
 
 
-def _temperatures(config: Any) -> tuple[float, float | None]:
-    """The first and the final one. An algorithm without these settings gets their defaults."""
-    first, last = (getattr(config, name, default) for name, default in _TEMPERATURES.items())
-    return first, last
-
-
-def deterministic_head(layout: Layout, config: Any) -> BoxHead:
+def deterministic_head(layout: Layout, config: Config) -> BoxHead:
     """The head of DDPG and its kin for an action space."""
     if is_skill_space(layout.space):
         return SkillHead(layout, config)
     head = BoxHead(layout, config)
-    if _temperatures(config) != tuple(_TEMPERATURES.values()):
+    optional = OptionalSettings.of(config)
+    if optional.skill_temperature != OptionalSettings.skill_temperature or optional.final_skill_temperature:
         raise UsageError(f"The skill temperatures would be ignored: {layout.space} has no skills. Remove them.")
     return head
 
 
 class SquashedGaussianHead(BoxHead):
-    """The tanh of a Gaussian whose mean and spread both come from the network."""
+    """The head of SAC: the tanh of a Gaussian whose mean and spread both come from the network."""
 
     meaning = "the Gaussian means, then their log standard deviations"
 
-    def __init__(self, layout: Layout, config: Any) -> None:
+    def __init__(self, layout: Layout, config: Config) -> None:
         super().__init__(layout, config)
-        self.normals, self.size = self.width, 2 * self.width
+        self.normal_count = self.width
+        self.size = 2 * self.width
 
-    def propose(self, outputs: tf.Tensor, noise: Any = None) -> tf.Tensor:
+    def propose(self, outputs: tf.Tensor, noise: tf.Tensor | None = None) -> tf.Tensor:
         mean, std = self._gaussian(outputs)
         return tf.tanh(mean if noise is None else mean + std * noise)
 
-    def sample(self, outputs: tf.Tensor, random: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def sample(self, outputs: tf.Tensor, random: Random) -> tuple[tf.Tensor, tf.Tensor]:
         """Reparameterised actions and their log-probabilities, which stay finite where tanh saturates."""
         mean, std = self._gaussian(outputs)
         unsquashed = mean + std * random.normal(mean.shape)
@@ -221,25 +243,26 @@ class SquashedGaussianHead(BoxHead):
         return mean, tf.exp(tf.clip_by_value(log_std, -10.0, 2.0))
 
 
-class GreedyHead(UnitHead):
-    """The legal action with the largest Q, stored as its index from 0."""
+class GreedyHead(OffPolicyHead):
+    """The head of DQN: the legal action with the largest Q, stored as its index from 0."""
 
     meaning = "a Q for each action"
     stored_dtype = np.dtype("i4")
 
-    def __init__(self, layout: Layout, config: Any) -> None:
+    def __init__(self, layout: Layout, config: Config) -> None:
         super().__init__(layout, config)
         if not isinstance(layout.space, spaces.Discrete):
             raise UsageError(
                 f"This algorithm needs one Discrete action, not {layout.space}. "
                 "Use sac or td3 for a Box, and ppo or trpo for anything."
             )
-        self.size = self.width = int(layout.space.n)
+        self.width = int(layout.space.n)
+        self.size = self.width
 
-    def propose(self, outputs: tf.Tensor, noise: Any = None) -> tf.Tensor:
+    def propose(self, outputs: tf.Tensor, noise: tf.Tensor | None = None) -> tf.Tensor:
         return outputs
 
-    def finish(self, proposal: tf.Tensor, mask: Any = None) -> tf.Tensor:
+    def finish(self, proposal: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
         lowest = np.finfo(np.float32).min
         return tf.argmax(proposal if mask is None else tf.where(mask, proposal, lowest), -1, tf.int32)
 

@@ -1,4 +1,4 @@
-"""Which names in a stored run may be imported without the user's say. Nothing here imports any of them."""
+"""Which names in a stored run may be imported without the user's consent. Nothing here imports them."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from tfrl.common.errors import UsageError
 from tfrl.config.packages import PACKAGES
 
-#: tfrl's own parts, by the setting that takes them. A module's other names are no safer than a stranger's.
+#: tfrl's own parts, by the setting that takes them. Other names in the same modules are not trusted.
 _OWN_PARTS = {
     "algo": r"tfrl(\.algorithms\.\w+)?:(VPG|NPG|TRPO|PPO|DDPG|CDQ|TD3|SAC|DQN)",
-    "env": r"tfrl\.envs\.\w+:(BernoulliBandit|GaussianBandit|TabularMDP|BitFlipping|Skills)|tfrl:tfrl/\w+-v\d+",
+    "env": r"tfrl\.tasks\.\w+:(BernoulliBandit|GaussianBandit|TabularMDP|BitFlipping|Skills)|tfrl:tfrl/\w+-v\d+",
     "baseline": r"tfrl\.algorithms\.baselines:(Linear|Zero)Baseline",
-    "replay_buffer": r"tfrl(\.experience\.replay)?:ReplayBuffer",
+    "replay_buffer": r"tfrl(\.data\.replay)?:ReplayBuffer",
 }
 _OPTIMIZER = r"keras(\.src)?\.optimizers(\.schedules|\.[a-z]\w*)?:[A-Z][A-Za-z]*|tfrl\.distributed(\.mpi_adam)?:MpiAdam"
 _SAFE_NAMES = _OWN_PARTS | {"optimizer": _OPTIMIZER, "critic_optimizer": _OPTIMIZER}
@@ -23,19 +23,19 @@ _KERAS_DATA = ("__tuple__", "__numpy__", "__tensor__")
 
 def untrusted_names(settings: Mapping[str, object]) -> dict[str, list[str]]:
     """For each setting that has some, the names that opening a run with these `settings` would import or call."""
-    found = {
-        setting: [name for name in _names_in(settings.get(setting)) if not _is_safe(setting, name)]
-        for setting in CODE_SETTINGS
-    }
-    return {setting: names for setting, names in found.items() if names}
+    untrusted = {}
+    for setting in CODE_SETTINGS:
+        if names := [name for name in _names_in(settings.get(setting)) if not _is_safe(setting, name)]:
+            untrusted[setting] = names
+    return untrusted
 
 
-def check_trusted(settings: Mapping[str, object], place: object) -> None:
+def check_trusted(settings: Mapping[str, object], run: object) -> None:
     """Refuse stored `settings` that would run code of their own choosing."""
     if untrusted := untrusted_names(settings):
         listed = "; ".join(f"{setting} is {', '.join(map(repr, names))}" for setting, names in untrusted.items())
         raise UsageError(
-            f"Opening {place} would import and run code that it names: {listed}. If you trust the run, add --trust, "
+            f"Opening {run} would import and run code that it names: {listed}. If you trust the run, add --trust, "
             "or trust=True in tfrl.load. train --resume and tfrl.load can also be given each of those settings again."
         )
 
@@ -71,4 +71,4 @@ def _is_safe(setting: str, name: str) -> bool:
         return True
     module, _, env_id = name.partition(":")
     is_an_id = setting == "env" and re.fullmatch(r"[\w/-]+-v\d+", env_id)  # and so not an attribute of the module
-    return bool(is_an_id) and any(module in (known, known.split(".")[0]) for known, _ in PACKAGES.values())
+    return bool(is_an_id) and any(module in (package.module, package.top_level) for package in PACKAGES)

@@ -1,0 +1,1 @@
+"""The settings of stored runs: `config.json`, its migrations, trust, and rebuilding a config from it."""

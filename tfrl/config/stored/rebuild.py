@@ -1,0 +1,63 @@
+"""The two ways from a stored run to a config: loading the run, and repeating the call that began it."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+
+from tfrl.common.errors import UsageError
+from tfrl.config.base import Config
+from tfrl.config.resolve import ConfigT, StoredSettings, resolve
+from tfrl.config.stored.agreement import check_agreement
+from tfrl.config.stored.encoding import encode_config, encode_setting, is_missing_here
+from tfrl.config.stored.file import StoredConfig
+from tfrl.config.stored.migrations import LATER_SETTINGS
+from tfrl.config.stored.trust import check_trusted
+
+
+def check_may_open(stored: StoredConfig, run: object, trust: bool, given: Collection[str] = ()) -> None:
+    """Refuse a run whose code cannot be found, or is not trusted. Settings that are `given` again are the caller's."""
+    values = {name: value for name, value in stored.decoded().items() if name not in given}
+    if missing := [name for name, value in values.items() if is_missing_here(value)]:
+        names = " and ".join(missing)
+        raise UsageError(
+            f"The {names} of {run} cannot be imported. In Python, construct the trainer "
+            f"as before and call trainer.restore({str(run)!r}), or pass {names} to tfrl.load."
+        )
+    if not trust:
+        check_trusted(values, run)
+
+
+def settings_for_loading(
+    stored: StoredConfig, config_class: type[Config], given: Mapping[str, object], run: object, trust: bool
+) -> StoredSettings:
+    """The run's settings, under those that the caller has `given`."""
+    stored = stored.checked(config_class)
+    check_agreement(stored.settings, {name: encode_setting(value) for name, value in given.items()}, run)
+    check_may_open(stored, run, trust, given=[*given, "algo"])  # on the very values that will be used
+    values = stored.implied_for(config_class) | stored.decoded() | dict(given)
+    del values["algo"]
+    return StoredSettings(values)
+
+
+def config_for_resuming(
+    stored: StoredConfig,
+    config: ConfigT,
+    given: Mapping[str, object],
+    preset: str | StoredSettings | None,
+    workers: int,
+    run: object,
+) -> ConfigT:
+    """`config`, which came from `given` and `preset`, adjusted to continue the run. A contradiction is refused."""
+    config_class = type(config)
+    stored = stored.checked(config_class)
+    if not isinstance(preset, StoredSettings):
+        if "num_envs" not in given:
+            # A preset's steps were divided among as many environments as the run began with.
+            names = ("num_envs", "rollout_steps", "train_freq") if preset else ("num_envs",)
+            sizes = {name: stored.settings[name] for name in names if name in stored.settings}
+            config = resolve(config_class, sizes | dict(given), preset)
+        # The call that began the run may be older than some settings, which then keep the run's values.
+        stated = {name: stored.settings[name] for name in LATER_SETTINGS if name in stored.settings}
+        later = stored.implied_for(config_class) | stated
+        config = dataclasses.replace(config, **{name: later[name] for name in later.keys() - given.keys()})
+    check_agreement(stored.settings, encode_config(config), run, allow_more_envs=config.num_envs == workers)
+    return dataclasses.replace(config, num_envs=max(config.num_envs, workers))

@@ -1,0 +1,34 @@
+"""Where a run is."""
+
+import dataclasses
+import math
+
+from tfrl.common.types import State
+from tfrl.config.base import Config
+
+
+@dataclasses.dataclass
+class RunState:
+    """It is the same on all ranks. Only this package changes it."""
+
+    #: Its `total_steps` changes with a new budget, and its `seed` with a restored checkpoint.
+    config: Config
+    #: Environment steps and updates so far, over all ranks.
+    steps: int = 0
+    iterations: int = 0
+    #: The best mean return of an evaluation during training.
+    best_return: float = -math.inf
+    #: The share of their initial values to which `lr_schedule` has brought the learning rates.
+    rate_factor: float = 1.0
+
+    @property
+    def progress(self) -> float:
+        """The share of `total_steps` that is spent."""
+        return self.steps / self.config.total_steps
+
+    def state(self) -> State:
+        return {name: value for name, value in vars(self).items() if name != "config"}
+
+    def load_state(self, state: State) -> None:
+        for name in self.state():
+            setattr(self, name, state[name])
