@@ -54,6 +54,8 @@ def dense_layers(sizes: Sequence[int], config: Config, l2: float) -> list[keras.
     for size in sizes:
         is_worth_compiling = config.dense_init == "uniform" or size >= WIDE_LAYER
         layer_class = Dense if is_worth_compiling else keras.layers.Dense
+        if config.dense_init == "orthogonal":
+            keras.initializers.Orthogonal()  # Uses up one of Keras's seeds. Without it, every seed gives another run.
         layer = layer_class(
             size,
             activation=None if config.layer_norm else config.activation,
