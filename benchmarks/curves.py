@@ -4,7 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks import results, tables
+from benchmarks import tables
+from benchmarks.processes import ROOT
 
 PANELS = {
     "CartPole-v1": [f"cartpole-{algo}" for algo in ("trpo", "ppo", "vpg", "npg", "dqn")],
@@ -23,19 +24,29 @@ PANELS = {
     "ViZDoom trials, from pixels": ["vizdoom-ppo"],
 }
 
-if __name__ == "__main__":
+
+def draw_row(axes, name):
+    """The mean of a row's seeds, in a band from least to greatest."""
+    curves = [np.transpose(points) for points in tables.by_seed(name, "curve")]
+    steps, _ = curves[0]
+    returns = np.array([np.interp(steps, its_steps, its_returns) for its_steps, its_returns in curves])
+    (line,) = axes.plot(steps, returns.mean(0), label=name.partition("-")[2])
+    axes.fill_between(steps, returns.min(0), returns.max(0), color=line.get_color(), alpha=0.2, lw=0)
+
+
+def main():
     figure = Figure(figsize=(13, 7.5), layout="constrained")
     for axes, (title, names) in zip(figure.subplots(3, 4).flat, PANELS.items(), strict=True):
         for name in names:
-            curves = list(map(np.transpose, tables.figures(name, "curve")))
-            steps = curves[0][0]
-            returns = np.array([np.interp(steps, *curve) for curve in curves])
-            (line,) = axes.plot(steps, returns.mean(0), label=name.partition("-")[2])
-            axes.fill_between(steps, returns.min(0), returns.max(0), color=line.get_color(), alpha=0.2, lw=0)
+            draw_row(axes, name)
         axes.set_title(title)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(loc="lower right", fontsize="x-small", framealpha=0.7, edgecolor="none")
     figure.supxlabel("Environment steps")
     figure.supylabel("Mean return in training")
-    figure.savefig(results.FOLDER.parents[1] / "docs/images/learning.png", dpi=100)
+    figure.savefig(ROOT / "docs/images/learning.png", dpi=100)
+
+
+if __name__ == "__main__":
+    main()

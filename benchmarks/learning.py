@@ -7,76 +7,85 @@
 With --set or seeds from 10 on, the runs are for tuning, and are not kept.
 """
 
-import argparse
 import concurrent.futures
 import gc
 import json
 import sys
 import time
 
+import numpy as np
+
 from benchmarks import results, tables
 from benchmarks.learning_rows import ROWS
+from benchmarks.processes import ONE_THREAD, json_from
+from tfrl.distributed import world
+from tfrl.loading import find_trainer_class
 
 CURVE_POINTS = 25
+FIRST_TUNING_SEED = 10
 
 
 def train(name, seed, changes):
-    """Train one seed in this process, and evaluate its final policy."""
-    import numpy as np
-
-    import tfrl
-
-    tfrl.Trainer  # noqa: B018 (starts TensorFlow before the clock does)
-    from tfrl.loading import trainer_class
-
-    gc.freeze()  # as the train command does
+    """Train one seed in this process. Rank 0 evaluates the final policy, and returns the result."""
     row = ROWS[name]
+    trainer_class = find_trainer_class(row.algo)
+    gc.freeze()  # as the train command does
     began = time.monotonic()
     settings = {"total_steps": row.steps, "seed": seed, "verbose": 0, "eval_every": 0} | row.settings | changes
-    with trainer_class(row.algo)(row.env, **settings) as trainer:
+    with trainer_class(row.env, **settings) as trainer:
         history = trainer.train()
         seconds = time.monotonic() - began
-        if trainer.communicator.rank:
+        if trainer.communicator.rank > 0:
             return None
-        result = trainer.evaluate(row.episodes)
-    figure = np.mean(result.mean_episode_returns) if row.figure == "episode_return" else getattr(result, row.figure)
-    steps, returns = np.array(history["steps"]), np.array(history["episode/mean_return"])
+        score = row.score_of(trainer.evaluate(row.episodes))
+    return {"score": round(float(score), 3), "seconds": round(seconds), "curve": short_curve(history)}
+
+
+def short_curve(history):
+    """A few points of `[steps, mean return]`."""
+    steps = np.array(history["steps"])
+    returns = np.array(history["episode/mean_return"])
     pieces = np.array_split(np.flatnonzero(~np.isnan(returns)), CURVE_POINTS)
-    curve = [[int(steps[piece[-1]]), float(f"{returns[piece].mean():.4g}")] for piece in pieces if len(piece)]
-    return {"figure": round(float(figure), 3), "seconds": round(seconds), "curve": curve}
+    return [[int(steps[piece[-1]]), float(f"{returns[piece].mean():.4g}")] for piece in pieces if len(piece)]
 
 
-def run(name, seeds, changes):
-    """Train some seeds of a row, one after another in one new process."""
-    command = ("-m", "benchmarks.learning", "--one", name, "--seeds", *seeds, "--set", json.dumps(changes))
-    outcomes = results.measure(*command, launcher=results.mpiexec(ROWS[name].workers), env=results.ONE_THREAD)
-    for seed, result in zip(seeds, outcomes, strict=True):
-        if not changes and seed < 10:
-            results.keep("learning", f"{name}/{seed}", result)
-        shape = " ".join(f"{value:g}" for _, value in result["curve"][1::3])
-        print(
-            f"{name} seed {seed} {changes or ''}: {result['figure']:g} in {result['seconds']} s ({shape})", flush=True
-        )
+def train_in_new_process(name, seeds, changes):
+    """Train some seeds of a row, one after another."""
+    arguments = ["-m", "benchmarks.learning", name, "--here", "--seeds", *seeds, "--set", json.dumps(changes)]
+    runs = json_from(*arguments, ranks=ROWS[name].workers, variables=ONE_THREAD)
+    for seed, run in zip(seeds, runs, strict=True):
+        if not changes and seed < FIRST_TUNING_SEED:
+            results.keep("learning", f"{name}/{seed}", run)
+        curve = " ".join(f"{mean_return:g}" for _, mean_return in run["curve"][1::3])
+        print(f"{name} seed {seed} {changes or ''}: {run['score']:g} in {run['seconds']} s ({curve})", flush=True)
 
 
 def main():
-    parser = results.parser_for(__doc__, ROWS)
+    parser = results.row_parser(__doc__, ROWS)
     parser.add_argument("--seeds", type=int, nargs="+")
     parser.add_argument("--set", type=json.loads, default={}, help="Settings to change, as JSON.")
     parser.add_argument("--jobs", type=int, default=2, help="Runs at once, on one thread each.")
-    parser.add_argument("--one", help=argparse.SUPPRESS)
+    parser.add_argument("--here", action="store_true", help="Train in this process, and print the results as JSON.")
     options = parser.parse_args()
-    if options.one:
-        outcomes = [train(options.one, seed, options.set) for seed in options.seeds]
-        return print(json.dumps(outcomes)) if all(outcomes) else None
-    names = results.chosen(options)
-    kept = {} if options.again or options.set else results.read("learning")
-    runs = {name: [s for s in options.seeds or ROWS[name].seeds if f"{name}/{s}" not in kept] for name in names}
+    names = results.selected_rows(options)
+    if options.here:
+        runs = [train(name, seed, options.set) for name in names for seed in options.seeds or ROWS[name].seeds]
+        if world().rank == 0:
+            print(json.dumps(runs))
+        return
+
+    finished = {} if options.again or options.set else results.read("learning")
     with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda name: run(name, runs[name], options.set), filter(runs.get, runs)))
+        jobs = []
+        for name in names:
+            if seeds := [seed for seed in options.seeds or ROWS[name].seeds if f"{name}/{seed}" not in finished]:
+                jobs.append(pool.submit(train_in_new_process, name, seeds, options.set))
+        for job in jobs:
+            job.result()
     if not options.seeds and not options.set:
         print(tables.learning(names))
-        sys.exit(not all(ROWS[name].is_met(tables.figures(name)) for name in names))
+        all_met = all(ROWS[name].is_met(tables.by_seed(name, "score")) for name in names)
+        sys.exit(0 if all_met else 1)
 
 
 if __name__ == "__main__":

@@ -13,13 +13,19 @@ class Row(NamedTuple):
     settings: dict = {}
     episodes: int = 100
     #: `mean_return`, `success_rate`, or `episode_return` for the mean over a trial's episodes.
-    figure: str = "mean_return"
+    score: str = "mean_return"
     control: bool = False
     workers: int = 1
     seeds: tuple = (0, 1, 2)
 
-    def is_met(self, figures):
-        return (statistics.median(figures) >= self.target) != self.control
+    def score_of(self, evaluation):
+        if self.score == "episode_return":
+            return statistics.fmean(evaluation.mean_episode_returns)
+        return getattr(evaluation, self.score)
+
+    def is_met(self, scores):
+        median = statistics.median(scores)
+        return median < self.target if self.control else median >= self.target
 
 
 ROWS = {}
@@ -47,22 +53,22 @@ ROWS["mountaincar-ddpg"] = Row(
 
 for algo, targets in (("trpo", (1800, 2500, 3000)), ("ppo", (2000, 2300, 2800))):
     for task, target in zip(("HalfCheetah", "Hopper", "Walker2d"), targets, strict=True):
-        ROWS[f"{task.lower()}-{algo}"] = Row(algo, f"{task}-v5", 1_000_000, target, {"preset": "mujoco"}, 20)
+        ROWS[f"{task.lower()}-{algo}"] = Row(algo, f"{task}-v5", 1_000_000, target, {"preset": "mujoco"}, episodes=20)
 for algo in ("td3", "sac"):
-    ROWS[f"halfcheetah-{algo}"] = Row(algo, "HalfCheetah-v5", 200_000, 5500, {"preset": "mujoco"}, 20)
+    ROWS[f"halfcheetah-{algo}"] = Row(algo, "HalfCheetah-v5", 200_000, 5500, {"preset": "mujoco"}, episodes=20)
 
-ROWS["fetchreach-ddpg"] = Row("ddpg", "FetchReach-v4", 20_000, 0.95, SMALL | {"preset": "her"}, figure="success_rate")
+ROWS["fetchreach-ddpg"] = Row("ddpg", "FetchReach-v4", 20_000, 0.95, SMALL | {"preset": "her"}, score="success_rate")
 for algo in ("ddpg", "dqn"):
     bits = {"preset": "her", "env_kwargs": {"continuous": algo == "ddpg"}, "batch_size": 128, "hidden_sizes": [256]}
     bits |= {"train_freq": 100, "gradient_steps": 25}
-    ROWS[f"bits-{algo}"] = Row(algo, "tfrl/BitFlipping-v0", 200_000, 0.9, bits, figure="success_rate")
+    ROWS[f"bits-{algo}"] = Row(algo, "tfrl/BitFlipping-v0", 200_000, 0.9, bits, score="success_rate")
     ROWS[f"bits-{algo}-no-her"] = ROWS[f"bits-{algo}"]._replace(
         settings=bits | {"her": False}, target=0.2, control=True
     )
 ROWS["skills-cdq"] = Row(
     "cdq", "tfrl/Skills-v0", 200_000, 0.9,
     SMALL | {"gradient_steps": 10, "preactivation_penalty": 0.01, "gamma": 0.95, "lr_schedule": "linear"},
-    figure="success_rate",
+    score="success_rate",
 )  # fmt: skip
 
 WITH_MEMORY = {
@@ -82,13 +88,13 @@ for algo, settings in WITH_MEMORY.items():
 ROWS["vizdoom-ppo"] = Row(
     "ppo", "VizdoomBasic-v1", 500_000, 60,
     {"preset": "rl2-pixels", "env_kwargs": {"frame_skip": 4}},
-    episodes=50, figure="episode_return", seeds=(0,),
+    episodes=50, score="episode_return", seeds=(0,),
 )  # fmt: skip
 for memory, steps in (("gru", 3_000_000), ("snail", 1_000_000)):
     trials = {"preset": "rl2", "episodes_per_trial": 10, "sequence_model": memory}
-    ROWS[f"bandit10-{memory}"] = Row("ppo", "tfrl/BernoulliBandit-v0", steps, 6.55, trials, 10_000)
+    ROWS[f"bandit10-{memory}"] = Row("ppo", "tfrl/BernoulliBandit-v0", steps, 6.55, trials, episodes=10_000)
 ROWS["bandit100-gru"] = Row(
-    "ppo", "tfrl/BernoulliBandit-v0", 6_000_000, 76.0, {"preset": "rl2", "episodes_per_trial": 100}, 10_000
+    "ppo", "tfrl/BernoulliBandit-v0", 6_000_000, 76.0, {"preset": "rl2", "episodes_per_trial": 100}, episodes=10_000
 )
 ROWS["mdp-gru"] = Row(
     "ppo",
@@ -96,7 +102,7 @@ ROWS["mdp-gru"] = Row(
     3_000_000,
     135,
     {"preset": "rl2", "episodes_per_trial": 10, "gamma": 0.7, "num_envs": 64, "batch_size": 600},
-    10_000,
+    episodes=10_000,
 )
 for name, steps in (("bandit100-gru", 15_000_000), ("mdp-gru", 20_000_000)):
     ROWS[f"{name}-long"] = ROWS[name]._replace(steps=steps, seeds=(0,))

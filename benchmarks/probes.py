@@ -1,4 +1,4 @@
-"""Measurements of memory and growth that each need a fresh process.
+"""Measurements that each need a fresh process.
 
 python -m benchmarks.probes FUNCTION [JSON ARGUMENTS]
 """
@@ -33,31 +33,33 @@ def fill(trainer, steps):
 def cost(algorithm, settings):
     """Seconds an iteration and the most memory beyond TensorFlow's import, with any replay full."""
     trainer_class = getattr(tfrl, algorithm)
-    imported = resident_mb()
+    imported_mb = resident_mb()
     trainer = trainer_class(Wide, log_every=0, **QUIET | settings)
-    if algorithm == "DDPG":
+    is_off_policy = isinstance(trainer, tfrl.OffPolicyTrainer)
+    if is_off_policy:
         fill(trainer, trainer.config.buffer_size)
-    for _ in range(40 if algorithm == "DDPG" else 6):
+    for _ in range(40 if is_off_policy else 6):
         history = trainer.train(more_steps=1)
-    seconds = np.median(np.add(history["time/collect"], history["time/update"])[2:])
-    return {
-        "ms": round(1000 * seconds, 1),
-        "added_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 - imported),
-    }
+    seconds = np.add(history["time/collect"], history["time/update"])
+    steady_seconds = np.median(seconds[2:])  # the first iterations compile
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"ms": round(1000 * steady_seconds, 1), "added_mb": round(peak_mb - imported_mb)}
 
 
 def growth(algorithm, steps, settings):
     """Memory after `steps` and after ten times as many, with logs, evaluations and checkpoints."""
+    milestones = [steps, 10 * steps]
     sizes = []
 
     class Gauge(tfrl.Callback):
         def on_iteration_end(self, trainer, metrics):
-            if trainer.steps >= steps * 10 ** len(sizes):
+            if milestones and trainer.steps >= milestones[0]:
+                milestones.pop(0)
                 sizes.append(round(resident_mb()))
 
     with tempfile.TemporaryDirectory() as folder:
-        every = {"eval_every": steps // 2, "checkpoint_every": steps // 2, "eval_episodes": 2}
-        trainer = getattr(tfrl, algorithm)(run_dir=folder, verbose=0, **every | settings)
+        intervals = {"eval_every": steps // 2, "checkpoint_every": steps // 2, "eval_episodes": 2}
+        trainer = getattr(tfrl, algorithm)(run_dir=folder, verbose=0, **intervals | settings)
         trainer.train(10 * steps, callbacks=[Gauge()])
     return {"steps": steps, "mb": sizes}
 
@@ -69,7 +71,8 @@ def image_replay(steps=20_000, shape=(84, 84, 3)):
     trainer.collect()
     before = resident_mb()
     fill(trainer, steps)
-    memory, raw = (resident_mb() - before) * 2**20, len(trainer.replay) * np.prod(shape)
+    memory = (resident_mb() - before) * 2**20
+    raw = len(trainer.replay) * np.prod(shape)
     with tempfile.TemporaryDirectory() as folder:
         trainer.save(folder)
         stored = sum(path.stat().st_size for path in Path(folder).rglob("*.npz"))
@@ -79,14 +82,15 @@ def image_replay(steps=20_000, shape=(84, 84, 3)):
 def sampling(env, her):
     """Milliseconds to draw a round of 50 minibatches from 1e5 and from 1e6 transitions, in turn."""
     trainers = {size: tfrl.DDPG(env, buffer_size=size, her=her, train_freq=1000, **QUIET) for size in (10**5, 10**6)}
-    times, rng = {size: [] for size in trainers}, np.random.default_rng(0)
+    times = {size: [] for size in trainers}
+    rng = np.random.default_rng(0)
     for size, trainer in trainers.items():
         fill(trainer, size)
     for _ in range(15):
         for size, trainer in trainers.items():
             for _ in range(5):  # the later ones find the small replay in the cache
                 began = time.perf_counter()
-                trainer._replaying.sample(rng, 50)
+                trainer.replay.sample(50 * trainer.config.batch_size, rng)
                 times[size].append(time.perf_counter() - began)
     return {str(size): round(1000 * np.median(each), 3) for size, each in times.items()}
 
@@ -101,5 +105,24 @@ def saving():
         return {"seconds": round(time.perf_counter() - began, 2)}
 
 
+def gradient_step():
+    """Microseconds for a step on so small a minibatch that nearly all of it is overhead, and for an all-reduce."""
+    trainer = tfrl.PPO("Hopper-v5", batch_size=16, update_epochs=4, critic_epochs=4, **QUIET)
+    history = trainer.train(5 * 2048)
+    steps_per_update = (4 + 4) * 2048 // 16
+    step_seconds = np.median(history["time/update"][1:]) / steps_per_update
+
+    gradient = np.zeros(5000, np.float32)
+    repeats = 2000
+    began = time.perf_counter()
+    for _ in range(repeats):
+        trainer.communicator.sum(gradient)
+    all_reduce_seconds = (time.perf_counter() - began) / repeats
+    return {"step": round(1e6 * step_seconds), "all_reduce": round(1e6 * all_reduce_seconds)}
+
+
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[1]](*map(json.loads, sys.argv[2:]))))
+    function_name, *arguments = sys.argv[1:]
+    result = globals()[function_name](*map(json.loads, arguments))
+    if tfrl.distributed.world().rank == 0:
+        print(json.dumps(result))

@@ -1,23 +1,38 @@
 """Train one library until its last 20 training episodes average a return. The peers' Python runs this too.
 
-    python benchmarks/racer.py TASK tfrl|sb3-1|sb3-2|sbx SEED BUDGET
+    python -m benchmarks.racer RACE tfrl|sb3-1|sb3-2|sbx SEED BUDGET
 
-SB3's number is its threads. This prints the steps taken, or null if the budget ran out.
+This prints the steps taken, or null if the budget ran out.
 """
 
 import collections
-import json
+import functools
 import os
+import statistics
 import sys
+from typing import NamedTuple
 
 import gymnasium
 
-#: Each task's algorithm, environment, return and budget. All libraries get tfrl's defaults.
-TASKS = {
-    "cartpole": ("PPO", "CartPole-v1", 475, 300_000),
-    "pendulum": ("SAC", "Pendulum-v1", -200, 30_000),
-    "hopper": ("PPO", "Hopper-v5", 2000, 1_000_000),
+from benchmarks import peers
+
+#: The episodes whose mean return must reach the goal.
+EPISODES = 20
+
+
+class Race(NamedTuple):
+    algorithm: str
+    env: str
+    goal: float
+    budget: int
+
+
+RACES = {
+    "cartpole": Race("PPO", "CartPole-v1", goal=475, budget=300_000),
+    "pendulum": Race("SAC", "Pendulum-v1", goal=-200, budget=30_000),
+    "hopper": Race("PPO", "Hopper-v5", goal=2000, budget=1_000_000),
 }
+#: tfrl's defaults, in the peers' words.
 PEER_SETTINGS = {
     "PPO": {
         "n_steps": 256, "batch_size": 512, "learning_rate": 1e-3,
@@ -31,38 +46,55 @@ PEER_SETTINGS = {
 
 
 class FinishLine(gymnasium.Wrapper):
-    """Watches all copies of the environment alike for every library, and ends the process."""
+    """Watches all copies of the environment alike for every library, and ends the process at the goal."""
 
-    returns, steps, total = collections.deque(maxlen=20), 0, 0.0
+    recent_returns = collections.deque(maxlen=EPISODES)
+    total_steps = 0
+
+    def __init__(self, env, goal):
+        super().__init__(env)
+        self._goal = goal
+        self._return = 0.0
 
     def step(self, action):
-        result = self.env.step(action)
-        self.total += result[1]
-        FinishLine.steps += 1
-        if result[2] or result[3]:
-            self.returns.append(self.total)
-            self.total = 0.0
-            if len(self.returns) == 20 and sum(self.returns) / 20 >= goal:
-                print(json.dumps(self.steps), flush=True)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._return += reward
+        FinishLine.total_steps += 1
+        if terminated or truncated:
+            self.recent_returns.append(self._return)
+            self._return = 0.0
+            if len(self.recent_returns) == EPISODES and statistics.fmean(self.recent_returns) >= self._goal:
+                print(FinishLine.total_steps, flush=True)
                 os._exit(0)
-        return result
+        return observation, reward, terminated, truncated, info
+
+
+def train_tfrl(race, wrapper, seed, budget):
+    import tfrl
+
+    getattr(tfrl, race.algorithm)(race.env, wrappers=[wrapper], seed=seed, eval_every=0, verbose=0).train(budget)
+
+
+def train_peer(library, race, wrapper, seed, budget):
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    algorithm = getattr(peers.import_library(library), race.algorithm)
+    is_ppo = race.algorithm == "PPO"
+    envs = make_vec_env(race.env, 8 if is_ppo else 1, seed=seed, wrapper_class=wrapper)
+    envs = VecNormalize(envs, norm_reward=is_ppo)  # in place of PopArt
+    algorithm("MlpPolicy", envs, seed=seed, **PEER_SETTINGS[race.algorithm]).learn(budget)
+
+
+def main(name, library, seed, budget):
+    race = RACES[name]
+    wrapper = functools.partial(FinishLine, goal=race.goal)
+    if library == "tfrl":
+        train_tfrl(race, wrapper, int(seed), int(budget))
+    else:
+        train_peer(library, race, wrapper, int(seed), int(budget))
+    print("null")
 
 
 if __name__ == "__main__":
-    task, library, seed, budget = *sys.argv[1:3], *map(int, sys.argv[3:])
-    algorithm, env, goal, _ = TASKS[task]
-    if library == "tfrl":
-        import tfrl
-
-        getattr(tfrl, algorithm)(env, wrappers=[FinishLine], seed=seed, eval_every=0, verbose=0).train(budget)
-    else:
-        from stable_baselines3.common.env_util import make_vec_env
-        from stable_baselines3.common.vec_env import VecNormalize
-
-        if library != "sbx":
-            __import__("torch").set_num_threads(int(library[-1]))
-        home = __import__("sbx" if library == "sbx" else "stable_baselines3")
-        envs = make_vec_env(env, 8 if algorithm == "PPO" else 1, seed=seed, wrapper_class=FinishLine)
-        envs = VecNormalize(envs, norm_reward=algorithm == "PPO")  # in place of PopArt
-        getattr(home, algorithm)("MlpPolicy", envs, seed=seed, **PEER_SETTINGS[algorithm]).learn(budget)
-    print("null")
+    main(*sys.argv[1:])

@@ -3,31 +3,38 @@
 import functools
 import sys
 import time
+from typing import NamedTuple
 
 from benchmarks import peers, results
-from benchmarks.racer import TASKS
+from benchmarks.processes import json_from
+from benchmarks.racer import RACES
 
 
-def run(task, library, seed, budget):
-    """The seconds, and the steps if it finished."""
+class Finish(NamedTuple):
+    seconds: float
+    #: `None` if the budget ran out.
+    steps: int | None
+
+
+def run(name, library, seed, budget):
     python = sys.executable if library == "tfrl" else peers.python()
     began = time.perf_counter()
-    steps = results.measure("benchmarks/racer.py", task, library, seed, budget, python=python)
-    return round(time.perf_counter() - began, 1), steps
+    steps = json_from("-m", "benchmarks.racer", name, library, seed, budget, python=python)
+    return Finish(round(time.perf_counter() - began, 1), steps)
 
 
 @functools.cache
-def quicker_sb3(task):
+def quicker_sb3(name):
     """Whichever of 1 and 2 threads is quicker over the race's first steps."""
-    steps = 20_000 if TASKS[task][0] == "PPO" else 2000
-    return min(("sb3-1", "sb3-2"), key=lambda library: run(task, library, 0, steps)[0])
+    steps = 20_000 if RACES[name].algorithm == "PPO" else 2000
+    return min(peers.SB3, key=lambda library: run(name, library, seed=0, budget=steps).seconds)
 
 
-def race(task, seed):
-    libraries = {"tfrl": "tfrl", "sb3": quicker_sb3(task), "sbx": "sbx"}
-    return {name: run(task, library, seed, TASKS[task][-1]) for name, library in libraries.items()}
+def run_all(name, seed):
+    libraries = {"tfrl": "tfrl", "sb3": quicker_sb3(name), "sbx": "sbx"}
+    return {label: run(name, library, seed, RACES[name].budget) for label, library in libraries.items()}
 
 
 if __name__ == "__main__":
-    rows = {f"{task}/{seed}": functools.partial(race, task, seed) for task in TASKS for seed in range(3)}
-    results.command("races", __doc__, rows)
+    rows = {f"{name}/{seed}": functools.partial(run_all, name, seed) for name in RACES for seed in range(3)}
+    results.measure_rows("races", __doc__, rows)

@@ -1,19 +1,13 @@
-"""Finished rows, kept as JSON under results/, and running a measurement in a process of its own."""
+"""Finished rows, kept as JSON under results/, and the command line that selects rows to measure."""
 
 import argparse
 import fnmatch
 import json
-import os
-import statistics
-import subprocess
-import sys
 from pathlib import Path
 
 import filelock
 
 FOLDER = Path(__file__).parent / "results"
-QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONWARNINGS": "ignore"}
-ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
 def read(table):
@@ -29,29 +23,14 @@ def keep(table, row, result):
         (FOLDER / f"{table}.json").write_text(f"{{\n{lines}\n}}\n")
 
 
-def measure(*command, python=sys.executable, launcher=(), env=None):
-    """Run Python, and return the JSON on the last line of its output."""
-    done = subprocess.run(
-        [*launcher, python, *map(str, command)],
-        capture_output=True,
-        text=True,
-        env=os.environ | QUIET | (env or {}),
-        cwd=FOLDER.parents[1],
-    )
-    if done.returncode:
-        raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-def mpiexec(ranks):
-    return [str(Path(sys.executable).with_name("mpiexec")), "-n", str(ranks)] if ranks > 1 else []
-
-
-def parser_for(description, rows):
+def row_parser(description, rows):
     """A command line that selects some of a table's `rows`."""
 
     def matching(pattern):
-        return fnmatch.filter(rows, pattern) or parser.error(f"there is no row {pattern}")
+        names = fnmatch.filter(rows, pattern)
+        if not names:
+            parser.error(f"there is no row {pattern}")
+        return names
 
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", type=matching, default=[rows], help=f"Names or patterns: {' '.join(rows)}")
@@ -59,20 +38,14 @@ def parser_for(description, rows):
     return parser
 
 
-def chosen(options):
+def selected_rows(options):
     return list(dict.fromkeys(name for names in options.rows for name in names))
 
 
-def command(table, description, rows):
+def measure_rows(table, description, rows):
     """The main function of a table whose `rows` map names to functions that measure them."""
-    options = parser_for(description, rows).parse_args()
-    for name in chosen(options):
+    options = row_parser(description, rows).parse_args()
+    for name in selected_rows(options):
         if options.again or name not in read(table):
             keep(table, name, rows[name]())
         print(name, json.dumps(read(table)[name]), flush=True)
-
-
-def medians(contenders, repeats=3):
-    """Call each function in turn, `repeats` times over, and take each one's median."""
-    rounds = [{name: function() for name, function in contenders.items()} for _ in range(repeats)]
-    return {name: float(f"{statistics.median(each[name] for each in rounds):.4g}") for name in contenders}

@@ -3,13 +3,14 @@
 import json
 
 from benchmarks import results
+from benchmarks.processes import json_from
 
 OFF_POLICY = {"learning_starts": 0, "buffer_size": 100_000, "train_freq": 200, "gradient_steps": 50}
 SMALL = {"hidden_sizes": [16], "batch_size": 16, "buffer_size": 5000, "train_freq": 200, "gradient_steps": 20}
 
 
 def probe(function, *arguments):
-    return lambda: results.measure("-m", "benchmarks.probes", function, *map(json.dumps, arguments))
+    return lambda: json_from("-m", "benchmarks.probes", function, *map(json.dumps, arguments))
 
 
 ROWS = {
@@ -28,4 +29,4 @@ ROWS = {
 }
 
 if __name__ == "__main__":
-    results.command("scaling", __doc__, ROWS)
+    results.measure_rows("scaling", __doc__, ROWS)

@@ -1,101 +1,103 @@
 """The kept results as Markdown tables, which `python -m docs.generate` puts into the docs."""
 
+import fnmatch
 import math
 import statistics
+from typing import NamedTuple
 
-from benchmarks import results
+from benchmarks import peers, results
 from benchmarks.learning_rows import PUBLISHED, ROWS
-from benchmarks.racer import TASKS
+from benchmarks.racer import RACES
 
-#: For each workload, the least ratio to the faster peer that is acceptable, and the aim.
+
+class Target(NamedTuple):
+    """Ratios to the faster peer."""
+
+    least: float
+    aim: float
+
+
 SPEED_TARGETS = {
-    "trpo": (2.2, 4),
-    "ppo": (3, 5),
-    "ppo-1env": (10, 25),
-    "ppo-lstm": (3.5, 10),
-    "ddpg": (1.5, 2.5),
-    "td3": (1.15, 1.7),
+    "trpo": Target(2.2, aim=4),
+    "ppo": Target(3, aim=5),
+    "ppo-1env": Target(10, aim=25),
+    "ppo-lstm": Target(3.5, aim=10),
+    "ddpg": Target(1.5, aim=2.5),
+    "td3": Target(1.15, aim=1.7),
 }
 
 
-def markdown(*rows):
-    header, *body = (f"| {' | '.join(map(str, row))} |" for row in rows)
-    return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
+def _markdown(header, rows):
+    def line(cells):
+        return f"| {' | '.join(map(str, cells))} |"
+
+    return "\n".join([line(header), "|" + "---|" * len(header), *map(line, rows)])
 
 
-def _fastest_peer(rates):
-    return max(rates["sb3-1"], rates["sb3-2"], rates.get("sbx", 0))
+def _with_minus_signs(text):
+    return text.replace("-", "−")
 
 
-def _rates(name):
+def _sb3_rate(rates):
+    return max(rates[library] for library in peers.SB3)
+
+
+def _ratio_cell(rate, rates):
+    fastest_peer = max(_sb3_rate(rates), rates.get("sbx", 0))
+    return f"**{rate / fastest_peer:.2f}×**"
+
+
+def _rate_cells(name):
     rates = results.read("speed")[name]
-    sb3, sbx = max(rates["sb3-1"], rates["sb3-2"]), rates.get("sbx", 0)
-    cells = [f"`{name}`", f"{rates['tfrl']:,.0f}", f"{sb3:,.0f}", f"{sbx:,.0f}" if sbx else "none"]
-    return [*cells, f"**{rates['tfrl'] / _fastest_peer(rates):.2f}×**"], rates["tfrl"] / rates["bare"]
+    sbx = f"{rates['sbx']:,.0f}" if "sbx" in rates else "none"
+    return [f"`{name}`", f"{rates['tfrl']:,.0f}", f"{_sb3_rate(rates):,.0f}", sbx, _ratio_cell(rates["tfrl"], rates)]
 
 
 def headline():
-    return markdown(
-        ["Steps per second", "tfrl", "Stable-Baselines3", "SBX", "Ratio"], *(_rates(n)[0] for n in SPEED_TARGETS)
-    )
+    return _markdown(["Steps per second", "tfrl", "Stable-Baselines3", "SBX", "Ratio"], map(_rate_cells, SPEED_TARGETS))
 
 
 def speed():
-    rows = [
-        [*_rates(name)[0], f"{target}×", f"{aim}×", f"{_rates(name)[1]:.1%}"]
-        for name, (target, aim) in SPEED_TARGETS.items()
-    ]
-    return markdown(
-        ["Workload", "tfrl", "SB3", "SBX", "Ratio", "Target", "Aim", "Share of the bare environment's rate"], *rows
-    )
+    rows = []
+    for name, target in SPEED_TARGETS.items():
+        rates = results.read("speed")[name]
+        rows.append([*_rate_cells(name), f"{target.least}×", f"{target.aim}×", f"{rates['tfrl'] / rates['bare']:.1%}"])
+    header = ["Workload", "tfrl", "SB3", "SBX", "Ratio", "Target", "Aim", "Share of the bare environment's rate"]
+    return _markdown(header, rows)
 
 
 def two_workers():
-    rows = [
-        [
-            f"`{name}`",
-            f"{row['tfrl-2']:,.0f}",
-            f"**{row['tfrl-2'] / _fastest_peer(row):.2f}×**",
-            f"{aim}×",
-            f"{row['tfrl-2'] / row['bare']:.1%}",
-        ]
-        for name, (_, aim) in SPEED_TARGETS.items()
-        if "tfrl-2" in (row := results.read("speed")[name])
-    ]
-    return markdown(["Workload", "tfrl on 2 workers", "Ratio", "Aim", "Share of the bare environment's rate"], *rows)
+    rows = []
+    for name, target in SPEED_TARGETS.items():
+        rates = results.read("speed")[name]
+        if rate := rates.get("tfrl-2"):
+            share = rate / rates["bare"]
+            rows.append([f"`{name}`", f"{rate:,.0f}", _ratio_cell(rate, rates), f"{target.aim}×", f"{share:.1%}"])
+    return _markdown(["Workload", "tfrl on 2 workers", "Ratio", "Aim", "Share of the bare environment's rate"], rows)
 
 
 def split():
-    rows = [
-        [
-            f"`{name}`",
-            f"{1e6 / row['bare']:.0f}",
-            f"{row['tfrl-split']['collect']:.0f}",
-            f"{row['tfrl-split']['update']:,.0f}",
-        ]
-        for name in SPEED_TARGETS
-        for row in [results.read("speed")[name]]
-    ]
-    return markdown(
-        ["Microseconds a step", "The bare environment", "Collecting, with the environment", "Updating"], *rows
-    )
+    rows = []
+    for name in SPEED_TARGETS:
+        rates = results.read("speed")[name]
+        phases = rates["tfrl-split"]
+        rows.append([f"`{name}`", f"{1e6 / rates['bare']:.0f}", f"{phases['collect']:.0f}", f"{phases['update']:,.0f}"])
+    header = ["Microseconds a step", "The bare environment", "Collecting, with the environment", "Updating"]
+    return _markdown(header, rows)
 
 
 def commands():
-    rows = results.read("speed")
-    command, quick, limits = rows["default-command"], rows["quick-answers"], rows["long-time-limit"]
-    workers = [
-        [
-            f"`{algo}` on Hopper-v5 with defaults, 2 workers against 1",
-            f"{r['2']:,.0f} against {r['1']:,.0f} steps/s: **{r['2'] / r['1']:.2f}×**",
-            "1.4×",
-            "1.9×",
-        ]
-        for algo in ("trpo", "ppo")
-        for r in [rows[f"workers-{algo}"]]
-    ]
-    return markdown(
-        ["Measure", "Figure", "Target", "Aim"],
+    measured = results.read("speed")
+    command = measured["default-command"]
+    answers = measured["quick-answers"]
+    rates_by_limit = measured["long-time-limit"]
+
+    def workers_row(algo):
+        rates = measured[f"workers-{algo}"]
+        result = f"{rates['2']:,.0f} against {rates['1']:,.0f} steps/s: **{rates['2'] / rates['1']:.2f}×**"
+        return [f"`{algo}` on Hopper-v5 with defaults, 2 workers against 1", result, "1.4×", "1.9×"]
+
+    rows = [
         [
             "`python -m tfrl.train --algo trpo`, start to exit, against sb3-contrib's TRPO for 100k steps",
             f"{command['tfrl']:.1f} s against {command['peer']:.1f} s: **{command['peer'] / command['tfrl']:.2f}×**",
@@ -103,111 +105,122 @@ def commands():
             "2×",
         ],
         ["Its peak memory", f"{command['peak_mb']:,} MB", "1.5 GB", ""],
-        ["`--help`, and a mistyped flag", f"{quick['help']:.2f} s, {quick['mistake']:.2f} s", "1 s", "0.3 s"],
-        *workers,
+        ["`--help`, and a mistyped flag", f"{answers['help']:.2f} s, {answers['mistake']:.2f} s", "1 s", "0.3 s"],
+        workers_row("trpo"),
+        workers_row("ppo"),
         [
             "Time per step of recurrent PPO on whole episodes of about 22 steps, with a time limit of 250 against 25",
-            f"{limits['25'] / limits['250']:.2f}×",
+            f"{rates_by_limit['25'] / rates_by_limit['250']:.2f}×",
             "2×",
             "",
         ],
-    )
+    ]
+    return _markdown(["Measure", "Result", "Target", "Aim"], rows)
+
+
+def _race_result(race_name, library):
+    """The median seconds, and the table's cell. A run that spent its budget counts as endless."""
+    runs = [row[library] for name, row in results.read("races").items() if name.startswith(race_name)]
+    times = [math.inf if steps is None else seconds for seconds, steps in runs]
+    each_seed = " / ".join("never" if math.isinf(seconds) else f"{seconds:.1f}" for seconds in times)
+    median = statistics.median(times)
+    if math.isinf(median):
+        return median, each_seed
+    median_steps = statistics.median(math.inf if steps is None else steps for _, steps in runs)
+    return median, f"**{median:.1f}** ({each_seed}), {median_steps:,.0f} steps"
 
 
 def races():
-    def finish(runs):
-        """The median seconds, and the table's cell. A run that spent its budget counts as endless."""
-        seconds = [seconds if steps else math.inf for seconds, steps in runs]
-        each = " / ".join("never" if math.isinf(value) else f"{value:.1f}" for value in seconds)
-        middle, steps = statistics.median(seconds), statistics.median(steps or math.inf for _, steps in runs)
-        return middle, each if math.isinf(middle) else f"**{middle:.1f}** ({each}), {steps:,.0f} steps"
-
-    def cells(task):
-        algorithm, env, goal, _ = TASKS[task]
-        seeds = [row for name, row in results.read("races").items() if name.startswith(task)]
-        (ours, *theirs), texts = zip(*(finish([row[side] for row in seeds]) for side in seeds[0]), strict=True)
-        ratio = "none" if math.inf in (ours, min(theirs)) else f"**{min(theirs) / ours:.2f}×**"
-        return [f"{env} to {goal:,}".replace(" -", " −"), algorithm, *texts, ratio]
-
-    return markdown(["Seconds", "Algorithm", "tfrl", "SB3", "SBX", "Ratio"], *map(cells, TASKS))
+    rows = []
+    for name, race in RACES.items():
+        tfrl_seconds, tfrl_cell = _race_result(name, "tfrl")
+        sb3_seconds, sb3_cell = _race_result(name, "sb3")
+        sbx_seconds, sbx_cell = _race_result(name, "sbx")
+        peer_seconds = min(sb3_seconds, sbx_seconds)
+        ratio = "none" if math.inf in (tfrl_seconds, peer_seconds) else f"**{peer_seconds / tfrl_seconds:.2f}×**"
+        goal = _with_minus_signs(f"{race.goal:,}")
+        rows.append([f"{race.env} to {goal}", race.algorithm, tfrl_cell, sb3_cell, sbx_cell, ratio])
+    return _markdown(["Seconds", "Algorithm", "tfrl", "SB3", "SBX", "Ratio"], rows)
 
 
-def figures(name, key="figure"):
-    """What each seed of a learning row gave."""
-    kept = results.read("learning")
-    return [kept[f"{name}/{seed}"][key] for seed in ROWS[name].seeds]
+def by_seed(name, key):
+    """The `score`, the `seconds` or the `curve` of each seed of a learning row."""
+    runs = results.read("learning")
+    return [runs[f"{name}/{seed}"][key] for seed in ROWS[name].seeds]
+
+
+def _score_text(score):
+    if abs(score) < 10:
+        decimals = 2
+    elif abs(score) < 200:
+        decimals = 1
+    else:
+        decimals = 0
+    return _with_minus_signs(f"{score:,.{decimals}f}")
 
 
 def learning(names=ROWS):
-    def shown(figure):
-        return f"{figure:,.{2 if abs(figure) < 10 else 1 if abs(figure) < 200 else 0}f}".replace("-", "−")
-
     def cells(name):
-        row, each = ROWS[name], figures(name)
+        row = ROWS[name]
+        scores = by_seed(name, "score")
+        target = _with_minus_signs(f"{row.target:,}")
         return [
             f"`{name}`",
             f"{row.steps:,}",
-            " / ".join(map(shown, each)),
-            f"**{shown(statistics.median(each))}**",
-            f"{'under ' * row.control}{row.target:,}".replace("-", "−"),
-            "yes" if row.is_met(each) else "**no**",
+            " / ".join(map(_score_text, scores)),
+            f"**{_score_text(statistics.median(scores))}**",
+            f"under {target}" if row.control else target,
+            "yes" if row.is_met(scores) else "**no**",
             PUBLISHED.get(name, ""),
         ]
 
-    return markdown(["Row", "Steps", "Seeds", "Median", "Target", "Met", "Published"], *map(cells, names))
+    return _markdown(["Row", "Steps", "Seeds", "Median", "Target", "Met", "Published"], map(cells, names))
 
 
 def cost():
-    rows = {
-        name.removeprefix("cost-"): row for name, row in results.read("scaling").items() if name.startswith("cost-")
-    }
-    lines = [
-        [
-            f"`{name}`",
-            row["ms"],
-            f"{row['ms'] / usual['ms']:.1f}×",
-            row["added_mb"],
-            f"{row['added_mb'] / usual['added_mb']:.1f}×",
-        ]
-        for name, row in rows.items()
-        for usual in [rows[name.split("-")[0]]]
-    ]
-    return markdown(["Case", "Milliseconds an iteration", "Against the usual", "MB added", "Against the usual"], *lines)
+    measured = results.read("scaling")
+    rows = []
+    for name in fnmatch.filter(measured, "cost-*"):
+        case = name.removeprefix("cost-")
+        algo, _, _ = case.partition("-")
+        scaled = measured[name]
+        usual = measured[f"cost-{algo}"]
+        time_ratio = scaled["ms"] / usual["ms"]
+        memory_ratio = scaled["added_mb"] / usual["added_mb"]
+        rows.append([f"`{case}`", scaled["ms"], f"{time_ratio:.1f}×", scaled["added_mb"], f"{memory_ratio:.1f}×"])
+    return _markdown(["Case", "Milliseconds an iteration", "Against the usual", "MB added", "Against the usual"], rows)
 
 
 def memory():
-    rows, kills = results.read("scaling"), results.read("kills")["ddpg"]
-    growth = [
-        [
-            f"Memory growth of `{algo}` from {row['steps']:,} steps to ten times that",
-            f"{row['mb'][1] - row['mb'][0]} MB",
-            "50 MB",
-        ]
-        for algo in ("ppo", "ddpg")
-        for row in [rows[f"growth-{algo}"]]
-    ]
-    sampling = [
-        [
-            f"Sampling a round from 1e6 transitions against 1e5, {label}",
-            f"{large:.2f} ms against {small:.2f} ms: {large / small:.2f}×",
-            "1.5×",
-        ]
-        for name, label in (("sampling", "HalfCheetah"), ("sampling-her", "FetchReach with HER"))
-        for small, large in [rows[name].values()]
-    ]
-    images, seconds = rows["image-replay"], rows["saving"]["seconds"]
-    return markdown(
-        ["Measure", "Figure", "Target"],
-        *growth,
+    measured = results.read("scaling")
+    kills = results.read("kills")["ddpg"]
+    images = measured["image-replay"]
+    save_seconds = measured["saving"]["seconds"]
+
+    def growth_row(algo):
+        growth = measured[f"growth-{algo}"]
+        early_mb, late_mb = growth["mb"]
+        measure = f"Memory growth of `{algo}` from {growth['steps']:,} steps to ten times that"
+        return [measure, f"{late_mb - early_mb} MB", "50 MB"]
+
+    def sampling_row(name, task):
+        small_ms, large_ms = measured[name].values()
+        result = f"{large_ms:.2f} ms against {small_ms:.2f} ms: {large_ms / small_ms:.2f}×"
+        return [f"Sampling a round from 1e6 transitions against 1e5, {task}", result, "1.5×"]
+
+    rows = [
+        growth_row("ppo"),
+        growth_row("ddpg"),
         [
             "A replay of 84×84×3 images, and its checkpoint, against the raw bytes",
             f"{images['memory']}×, {images['checkpoint']}×",
             "1.1×",
         ],
-        *sampling,
+        sampling_row("sampling", "HalfCheetah"),
+        sampling_row("sampling-her", "FetchReach with HER"),
         [
             "Saving a replay of 1e6 HalfCheetah steps, and that as a share of the default interval",
-            f"{seconds} s, {seconds / 180:.1%}",
+            f"{save_seconds} s, {save_seconds / 180:.1%}",
             "5%",
         ],
         [
@@ -215,20 +228,19 @@ def memory():
             f"The same weights, replay and log after {kills['kills']} kills, {kills['during_saves']} during a save",
             "50 and 10",
         ],
-    )
+    ]
+    return _markdown(["Measure", "Result", "Target"], rows)
 
 
 def synchronised():
     """The all-reduce is projected as rounds of recursive doubling, each 2 µs of latency and 20 kB at 10 GB/s."""
     step = results.read("speed")["synchronised-step"]
-    rest = step["two_ranks"] - step["all_reduce"]
-    projected = [
-        [ranks, f"about {rest + math.log2(ranks) * (step['all_reduce'] + 4):.0f} µs", "projection"]
-        for ranks in (8, 64, 512)
-    ]
-    return markdown(
-        ["Ranks", "One step of a 64×64 network on a tiny minibatch", ""],
+    rows = [
         [1, f"{step['alone']} µs", "measured"],
         [2, f"{step['two_ranks']} µs, of which the all-reduce is {step['all_reduce']} µs", "measured"],
-        *projected,
-    )
+    ]
+    without_all_reduce = step["two_ranks"] - step["all_reduce"]
+    one_round = step["all_reduce"] + 4
+    for ranks in (8, 64, 512):
+        rows.append([ranks, f"about {without_all_reduce + math.log2(ranks) * one_round:.0f} µs", "projection"])
+    return _markdown(["Ranks", "One step of a 64×64 network on a tiny minibatch", ""], rows)

@@ -1,4 +1,4 @@
-"""Write the generated parts of the docs: the settings reference, and the tables of measured figures.
+"""Write the generated parts of the docs: the settings reference, and the tables of measured results.
 
 python -m docs.generate
 """
@@ -8,9 +8,9 @@ from pathlib import Path
 
 from benchmarks import tables
 from tfrl.cli.flags import default_text
+from tfrl.config.algorithms import ALGORITHMS
 from tfrl.config.fields import settings_of
 from tfrl.config.presets import PRESETS
-from tfrl.config.resolve import ALGORITHMS
 
 DOCS = Path(__file__).parent
 FAMILIES = {"all": list(ALGORITHMS), "on-policy": list(ALGORITHMS)[:4], "off-policy": list(ALGORITHMS)[4:]}
@@ -40,7 +40,7 @@ def settings():
         first = next(iter(each.values()))
         choices = f" One of {', '.join(f'`{choice}`' for choice in first.choices)}." if first.choices else ""
         meaning = by_algorithm({algo: setting.help + choices for algo, setting in each.items()})
-        default = by_algorithm({algo: default_text(setting).strip("[]") or "unset" for algo, setting in each.items()})
+        default = by_algorithm({algo: default_text(setting) or "unset" for algo, setting in each.items()})
         sections.setdefault(who(list(each)), []).append(f"| `{name}` | {default} | {meaning} |")
     header = "| Setting | Default | Meaning |\n|---|---|---|\n"
     return "\n\n".join(f"## For {title}\n\n{header}" + "\n".join(rows) for title, rows in sections.items())

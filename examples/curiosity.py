@@ -41,7 +41,7 @@ class CuriousPPO(tfrl.PPO):
     def process_batch(self, batch):
         surprise = self.surprise(batch)
         typical = self.over_ranks(lambda: batch.mean(surprise))
-        # The bonus fades as the budget runs out, so that the final policy serves the task alone.
+        # The bonus fades as the budget runs out, so that the final policy pursues only the task.
         bonus = self.config.curiosity * (1 - batch.progress) * surprise / (typical + 1e-8)
         self.record({"mean_bonus": batch.mean(bonus)})
         for _ in range(4):

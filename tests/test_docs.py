@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from docs import generate
 from tests.support.trainers import ROOT, small
-from tfrl import train
+from tfrl.cli.train_arguments import parse_train_arguments
 from tfrl.config.resolve import resolve
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -32,9 +32,8 @@ def test_documented_commands_and_config_files_are_valid(tmp_path):
     (tmp_path / "c.toml").write_text(text)
     assert len(commands) > 8 and tomllib.loads(text)
     for arguments in [*commands, ["--config", "c.toml"]]:
-        options, config_class, settings = train._parse(arguments)
-        settings.pop("seed", None)
-        assert resolve(config_class, settings, options.preset)
+        parsed = parse_train_arguments(arguments, description=None)
+        assert resolve(parsed.config_class, parsed.settings, parsed.preset)
 
 
 def test_the_serving_request_matches_the_signature():

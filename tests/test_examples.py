@@ -5,8 +5,11 @@ from pathlib import Path
 
 import nbclient
 import nbformat
+import numpy as np
 import pytest
+import tensorflow as tf
 
+import tfrl
 from tests.support.trainers import ROOT, python
 
 EXAMPLES = ROOT / "examples"
@@ -37,11 +40,23 @@ def test_a_notebook_learns_in_a_real_kernel_with_each_cell_run_twice(path):
     assert ("LiveCurve" in path.read_text()) == any("image/png" in output.get("data", {}) for output in outputs)
 
 
-@pytest.mark.parametrize(
-    ("name", "shown"), [("popart", "Q at the bottom"), ("hindsight", "success rate"), ("skills", "from the door")]
-)
-def test_an_off_policy_example_runs(example, name, shown):
-    assert shown in example(name, "1100")
+def numbers_after(phrase, text):
+    return [float(number.replace(",", "")) for number in re.findall(rf"{phrase} (-?[\d,]*\.?\d+)", text)]
+
+
+def test_the_popart_example_learns_values_of_the_rewards_size_only_with_popart(example):
+    plain, with_popart = numbers_after("Q at the bottom:", example("popart", "1500"))
+    assert with_popart < -20_000 < plain < 0  # each step there costs 9,870
+
+
+def test_the_hindsight_example_learns_to_reach(example):
+    (success_rate,) = numbers_after("success rate", example("hindsight", "6000"))
+    assert success_rate > 0.5
+
+
+def test_the_skills_example_learns_to_walk_to_the_door(example):
+    first, *_, last = map(float, re.findall(r"(\S+) from the door", example("skills", "20000")))
+    assert abs(last) < 0.2 < abs(first)
 
 
 def test_the_bandit_examples_use_a_run_of_the_command(example):
@@ -74,10 +89,17 @@ def test_an_own_algorithm_runs_through_the_commands(algo, flags, column):
         "--no-jit-compile",
     )
     assert column in Path("run/progress.csv").read_text()
-    assert "Exported" in python("-m", "tfrl.export", "run", "--out", "policy", "--trust").stdout
+    python("-m", "tfrl.export", "run", "--out", "policy", "--trust")
+    model = tf.saved_model.load("policy")
+    observations = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32)
+    exported = model.signatures["serving_default"](observation=tf.constant(observations))["action"]
+    predicted, _ = tfrl.load("run", trust=True, inference_only=True).predict(observations)
+    np.testing.assert_array_equal(exported, predicted)
 
 
 def test_the_pixel_model_trains_on_real_vizdoom():
     flags = "--algo ppo --preset rl2-pixels --env VizdoomBasic-v1 --num-envs 2 --total-steps 200 --eval-episodes 1"
-    done = python("-m", "tfrl.train", *flags.split(), "--env-kwargs", '{"frame_skip": 4}', "--run-dir", "run")
-    assert "over 1 trial" in done.stdout
+    python("-m", "tfrl.train", *flags.split(), "--env-kwargs", '{"frame_skip": 4}', "--run-dir", "run")
+    history = tfrl.load("run").history
+    assert history["steps"] == [128, 256]
+    assert min(history["train/kl"]) > 0

@@ -92,7 +92,7 @@ def unbuilt(self):
         ("Trainer", {"collect": lambda self: None}, "took no steps"),
     ],
 )
-def test_a_mistake_in_a_hook_names_the_hook_and_the_mend(base, hooks, message):
+def test_a_mistake_in_a_hook_names_the_hook_and_the_fix(base, hooks, message):
     with pytest.raises(tfrl.UsageError, match=message):
         compiled_iteration(getattr(tfrl, base), **hooks)
 

@@ -84,7 +84,7 @@ def test_evaluation_counts_every_episode_once_and_repeats_with_its_seed():
     assert first.mean_return == pytest.approx(np.mean(first.returns)) and first.success_rate is None
 
 
-def test_one_instance_serves_and_evaluation_does_not_disturb_its_episode():
+def test_one_instance_works_and_evaluation_does_not_disturb_its_episode():
     plain, evaluated = (
         tfrl.VPG(gymnasium.make("CartPole-v1"), rollout_steps=8, verbose=0, run_eagerly=True) for _ in range(2)
     )
@@ -98,7 +98,7 @@ def test_callbacks_see_each_event_and_can_stop_training():
     class Log(tfrl.Callback):
         pass
 
-    for name in [name for name in vars(tfrl.Callback) if name.startswith("on_")]:
+    for name in [name for name in dir(tfrl.Callback) if name.startswith("on_")]:
         setattr(Log, name, lambda *_, name=name: events.append(name[3:]))
     trainer = small("PPO", eval_every=32, run_dir="run")
     assert trainer.train(10**6, callbacks=[Log(), StopAt(2)])["steps"] == [16, 32]

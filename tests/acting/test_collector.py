@@ -7,7 +7,7 @@ from gymnasium import spaces
 import tfrl
 from tests.support.envs import NESTED_ACTIONS, NESTED_OBSERVATIONS, Counter, Noise, draw
 from tests.support.trainers import iterate, small
-from tfrl.envs import trials
+from tfrl.envs import limits
 
 RAW = {"normalize_observations": False, "num_envs": 1}
 
@@ -63,7 +63,7 @@ def test_memory_resets_at_episode_starts_and_not_at_a_rollouts_edge(trial, expec
 
 @pytest.mark.parametrize("whole_episodes", [False, True])
 def test_an_endless_episode_stops_neither_training_nor_evaluation(whole_episodes, monkeypatch, capsys):
-    monkeypatch.setattr(trials, "UNLIMITED_EPISODE_STEPS", 20)
+    monkeypatch.setattr(limits, "UNLIMITED_EPISODE_STEPS", 20)
     trainer = small("PPO", lambda: Counter((-1,)), whole_episodes=whole_episodes)
     history = iterate(trainer, 2)
     assert np.isnan(history["episode/mean_return"]).all() and np.isfinite(history["train/critic_loss"]).all()
@@ -127,7 +127,7 @@ def test_the_actor_follows_the_live_weights_in_either_runtime(layer, runtime):
     iterate(trainer)
     Capturing.outside[0].assign(3.0)
     batch = trainer.rollout(4, deterministic=True)
-    assert trainer._sampler.runtime.description.startswith(runtime)
+    assert trainer._runtime().description.startswith(runtime)
     np.testing.assert_allclose(batch.actions[0], trainer.policy(batch.observations[0]), atol=1e-5)
 
 

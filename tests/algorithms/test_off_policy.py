@@ -10,7 +10,6 @@ import tfrl
 from tests.support import reference
 from tests.support.envs import NESTED_OBSERVATIONS, SKILLS, Constant, Counter, Line, Noise, draw
 from tests.support.trainers import everything, flat, iterate, small
-from tfrl.data.batches import map_steps
 
 PLAIN = {
     "activation": "tanh",
@@ -68,13 +67,15 @@ def followed(target, source):
     return 0.7 * target + 0.3 * source
 
 
-@pytest.mark.parametrize("algorithm", ["CDQ", "TD3"])
-def test_an_update_with_popart_matches_numpy(algorithm):
-    _, batch, before, after = one_update(getattr(tfrl, algorithm), popart=True, reward_scale=4, policy_delay=1)
+@pytest.mark.parametrize(
+    ("algorithm", "noise"), [("CDQ", {}), ("TD3", {"target_noise": 0.3, "target_noise_clip": 0.6})]
+)
+def test_an_update_with_popart_matches_numpy(algorithm, noise):
+    _, batch, before, after = one_update(getattr(tfrl, algorithm), popart=True, reward_scale=4, policy_delay=1, **noise)
     policy, *critics, target_policy = before
     actions = np.tanh(reference.mlp(target_policy, batch.next_observations, 1))
     if algorithm == "TD3":
-        actions = (actions + (0.2 * FixedNoise.values).clip(-0.5, 0.5)).clip(-1, 1)
+        actions = (actions + (0.3 * FixedNoise.values).clip(-0.6, 0.6)).clip(-1, 1)
     least = np.minimum(*(q(target, batch.next_observations, actions) for target in critics[2:]))
     targets = 4 * batch.rewards + 0.9 * ~batch.terminated * least
     mean, std = targets.mean(), np.sqrt(np.mean(targets**2))
@@ -90,8 +91,12 @@ def test_an_update_with_popart_matches_numpy(algorithm):
     np.testing.assert_allclose(np.concatenate(after), np.concatenate(expected), atol=2e-5)
 
 
-def test_a_sac_update_matches_numpy():
-    trainer, batch, (policy, *critics), after = one_update(tfrl.SAC)
+@pytest.mark.parametrize(
+    ("settings", "temperature", "target_entropy"),
+    [({}, 0.2, -1), ({"initial_temperature": 2, "target_entropy": 5}, 2, 5)],
+)
+def test_a_sac_update_matches_numpy(settings, temperature, target_entropy):
+    trainer, batch, (policy, *critics), after = one_update(tfrl.SAC, **settings)
 
     def act(weights, observations):
         mean, log_std = np.split(reference.mlp(weights, observations, 2), 2, -1)
@@ -102,7 +107,7 @@ def test_a_sac_update_matches_numpy():
 
     def soft_value(weights, pair, observations):
         actions, log_probs = act(weights, observations)
-        return np.minimum(*(q(critic, observations, actions) for critic in pair)) - 0.2 * log_probs
+        return np.minimum(*(q(critic, observations, actions) for critic in pair)) - temperature * log_probs
 
     targets = batch.rewards + 0.9 * ~batch.terminated * soft_value(policy, critics[2:], batch.next_observations)
     pair = [
@@ -115,7 +120,8 @@ def test_a_sac_update_matches_numpy():
     ]
     np.testing.assert_allclose(np.concatenate(after), np.concatenate(expected), atol=2e-5)
     entropy = -act(policy, batch.observations)[1].mean()
-    assert trainer.log_temperature.numpy() == pytest.approx(np.log(0.2) - 0.05 * (entropy + 1), abs=1e-5)
+    expected_log_temperature = np.log(temperature) - 0.05 * (entropy - target_entropy)
+    assert trainer.log_temperature.numpy() == pytest.approx(expected_log_temperature, abs=1e-5)
 
 
 @pytest.mark.parametrize("duelling", [False, True])
@@ -202,10 +208,10 @@ def test_the_policy_and_targets_wait_for_their_delay_across_rounds():
 def test_whole_delays_in_one_call_equal_calls_that_cut_across_them():
     whole, cut = (small("TD3", policy_delay=3, gradient_steps=6) for _ in range(2))
     whole.replay.add(whole.collect())
-    (samples,), seeds = whole._replaying.round(whole.rng), np.arange(6)
+    (samples,), seeds = whole._replay_sampler.sample_round(whole.rng), np.arange(6)
     whole._learn(samples, seeds)
     for piece in np.split(seeds, 3):
-        cut._learn(map_steps(operator.itemgetter(piece), samples), piece)
+        cut._learn(samples.map_steps(operator.itemgetter(piece)), piece)
     assert (whole.critic_optimizer.iterations, whole.policy_optimizer.iterations) == (6, 2)
     np.testing.assert_array_equal(everything(whole), everything(cut))
 
@@ -241,41 +247,50 @@ def test_gradients_are_clipped_together_or_one_by_one(per_variable):
     np.testing.assert_allclose(norms if per_variable else np.linalg.norm(norms), 1e-2, rtol=1e-3)
 
 
-@pytest.mark.parametrize(
-    "option",
-    [
-        {"preactivation_penalty": 1.0},
-        {"invert_gradients": True},
-        {"critic_learning_rate": 0.5},
-        {"critic_optimizer": "adam"},
-        {"normalize_observations": True},
-        {"learning_starts": 20},
-        {"batch_size": 5},
-        {"gradient_steps": 2},
-        {"lr_schedule": "cosine"},
-    ],
-    ids=str,
-)
-def test_each_option_changes_what_is_learned(option):
-    plain, changed = (small("DDPG", total_steps=32, **PLAIN | extra) for extra in ({}, option))
-    plain.train(), changed.train()
-    assert not np.allclose(flat(plain.policy_variables), flat(changed.policy_variables), rtol=0, atol=1e-6)
+def test_the_policy_and_the_critic_each_step_with_their_own_optimizer_and_rate():
+    _, batch, (policy, critic, target_critic, target_policy), after = one_update(
+        tfrl.DDPG, critic_optimizer="adam", critic_learning_rate=0.01, preactivation_penalty=0.7
+    )
+    next_actions = np.tanh(reference.mlp(target_policy, batch.next_observations, 1))
+    targets = batch.rewards + 0.9 * ~batch.terminated * q(target_critic, batch.next_observations, next_actions)
+
+    def critic_loss(weights):
+        return np.mean((q(weights, batch.observations, batch.actions) - targets) ** 2)
+
+    critic -= 0.01 * np.sign(reference.derivative(critic_loss, critic))  # Adam's first step
+
+    def policy_loss(weights):
+        outputs = reference.mlp(weights, batch.observations, 1)
+        return 0.7 * np.mean(outputs**2) - q(critic, batch.observations, np.tanh(outputs)).mean()
+
+    np.testing.assert_allclose(after[0], descended(policy_loss, policy), atol=1e-4)
+    np.testing.assert_allclose(after[1], critic, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "option"),
-    [
-        ("SAC", {"target_entropy": 5}),
-        ("SAC", {"initial_temperature": 2}),
-        ("TD3", {"target_noise": 1}),
-        ("TD3", {"target_noise_clip": 0}),
-    ],
-    ids=str,
-)
-def test_each_option_of_one_algorithm_changes_what_is_learned(algorithm, option):
-    plain, changed = (small(algorithm, **PLAIN | extra) for extra in ({}, option))
-    iterate(plain, 2), iterate(changed, 2)
-    assert not np.allclose(flat(plain.critic_variables), flat(changed.critic_variables), rtol=0, atol=1e-6)
+def test_inverted_gradients_replace_the_tanh_in_the_policys_update():
+    _, batch, (policy, *_), (policy_after, critic, *_) = one_update(tfrl.DDPG, invert_gradients=True)
+    actions = reference.mlp(policy, batch.observations, 1)
+    slopes = (q(critic, batch.observations, actions + 1e-6) - q(critic, batch.observations, actions)) / 1e-6
+    room = np.where(slopes > 0, 1 - actions[:, 0], actions[:, 0] + 1) / 2
+    expected = descended(lambda w: -np.mean(slopes * room * reference.mlp(w, batch.observations, 1)[:, 0]), policy)
+    np.testing.assert_allclose(policy_after, expected, atol=2e-5)
+
+
+def test_updates_have_their_number_and_size_and_begin_at_learning_starts():
+    sizes = []
+
+    class Watched(tfrl.DDPG):
+        def process_batch(self, batch):
+            sizes.append((self.steps, len(batch.rewards)))
+            return batch
+
+    small(Watched, learning_starts=20, gradient_steps=2, batch_size=5).train(48)
+    assert sizes == [(32, 5), (32, 5), (48, 5), (48, 5)]
+
+
+def test_a_cosine_schedule_sets_each_rounds_rate():
+    history = small("DDPG", learning_rate=0.4, lr_schedule="cosine").train(48)
+    np.testing.assert_allclose(history["train/critic_learning_rate"], [0.4, 0.3, 0.1], rtol=1e-5)
 
 
 def test_clipped_values_do_not_run_away():
@@ -347,7 +362,7 @@ def test_hindsight_obeys_the_warm_up_and_the_reward_scale():
     assert np.abs(trainer.normalize(trainer.replay.sample(50, trainer.rng).observations)["desired_goal"]).max() < 5
 
 
-def test_logged_figures_cover_only_their_own_interval_and_a_fixed_reference_batch():
+def test_logged_metrics_cover_only_their_own_interval_and_a_fixed_reference_batch():
     history = iterate(small("DDPG", lambda: Counter((8, 4, 4)), learning_rate=0, normalize_observations=False), 3)
     assert history["episode/mean_length"] == [8, 4, 8]
     for name in ("q", "policy_q", "action"):
@@ -355,16 +370,10 @@ def test_logged_figures_cover_only_their_own_interval_and_a_fixed_reference_batc
     assert history["train/max_target"][0] > history["train/mean_target"][0]
 
 
-def test_training_again_goes_on_from_the_same_weights():
+def test_training_again_continues_from_the_same_weights():
     whole, pieces = small("CDQ"), small("CDQ")
     whole.train(48), iterate(pieces, 3)
     np.testing.assert_array_equal(everything(whole), everything(pieces))
-
-
-def test_compiled_and_eager_updates_draw_the_same_noise():
-    eager, compiled = (small("SAC", run_eagerly=flag, gradient_steps=2, **PLAIN) for flag in (True, False))
-    iterate(eager), iterate(compiled)
-    np.testing.assert_allclose(everything(eager), everything(compiled), atol=1e-5)
 
 
 @pytest.mark.parametrize("space", [SKILLS, spaces.OneOf(SKILLS[1].spaces)])

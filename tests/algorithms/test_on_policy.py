@@ -9,7 +9,7 @@ from tests.support import reference
 from tests.support.envs import Constant, Counter, Noise
 from tests.support.trainers import flat, iterate, small
 from tfrl.algorithms.baselines import LinearBaseline
-from tfrl.data.batches import map_steps, padded
+from tfrl.data.padding import pad_to
 
 RAW = {"normalize_observations": False, "popart": False}
 
@@ -159,11 +159,11 @@ def test_longer_padding_full_of_nan_changes_nothing(algorithm, settings):
             algorithm, whole_episodes=True, batch_size=0, optimizer="sgd", ent_coef=0.1, rollout_steps=4, **settings
         )
         batch = trainer.collect()
-        batch = padded(batch, batch.mask.shape[1] + extra)
+        batch = pad_to(batch, batch.mask.shape[1] + extra)
         if extra:
             mask = batch.mask
-            batch = map_steps(
-                lambda x, m=mask: np.where(m.T, x.T, np.nan).T.astype("f") if x.dtype.kind == "f" else x, batch
+            batch = batch.map_steps(
+                lambda x, m=mask: np.where(m.T, x.T, np.nan).T.astype("f") if x.dtype.kind == "f" else x
             )
         trainer.update(batch)
         logged = [total for total, _ in trainer._logbook.recorder.totals.values()]
@@ -265,7 +265,7 @@ def test_the_recurrent_fisher_product_is_the_hessian_of_the_kl():
 def test_episodes_of_varying_length_cause_few_compilations():
     trainer = small("PPO", whole_episodes=True, run_eagerly=False, jit_compile=False, batch_size=4)
     assert len(set(np.diff(iterate(trainer, 40)["steps"]))) > 5
-    assert len(trainer._compiler.functions) <= 3
+    assert len(trainer._learner.compiler._traces) <= 3
 
 
 def test_snail_needs_a_bound_on_episodes():

@@ -48,7 +48,7 @@ def test_values_are_read_as_people_type_them(name, typed, meant):
         ("env_kwargs", "{g: 2}", "JSON"),
     ],
 )
-def test_bad_values_name_the_setting_and_the_mend(name, value, message):
+def test_bad_values_name_the_setting_and_the_fix(name, value, message):
     with pytest.raises(UsageError, match=f"{name} must be.*{message}"):
         PPOConfig(**{name: value})
 

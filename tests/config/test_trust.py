@@ -8,11 +8,11 @@ from pathlib import Path
 
 import keras
 import pytest
-from tfrl.config.trust import untrusted_names
 
 import tfrl
 from tests.support.envs import Noise
 from tests.support.trainers import python, small
+from tfrl.config.stored.trust import untrusted_names
 
 
 @pytest.fixture(scope="module")
@@ -127,9 +127,8 @@ def test_a_checkpoint_cannot_name_a_function_to_call(template):
     with zipfile.ZipFile(source) as original, zipfile.ZipFile("forged.npz", "w") as forged:
         for name in original.namelist():
             data = original.read(name)
-            if name == "training.json":
-                attributes = [{"luck": ["generator", {"bit_generator": "seed"}]}]
-                data = json.dumps(json.loads(data) | {"attributes": attributes})
+            if name == "attributes.json":
+                data = json.dumps([{"luck": ["generator", {"bit_generator": "seed"}]}])
             forged.writestr(name, data)
     with pytest.raises(tfrl.UsageError, match="'seed', which is no generator"):
         small("PPO", "CartPole-v1").restore("forged.npz")

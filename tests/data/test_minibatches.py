@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfrl.data.batches import bucket
 from tfrl.data.minibatches import plan_minibatches
+from tfrl.data.padding import bucket
 from tfrl.distributed import Communicator
 
 
@@ -11,7 +11,9 @@ from tfrl.distributed import Communicator
 def test_each_pass_uses_every_valid_step_once(lengths, size):
     mask = np.arange(9) < np.array(lengths)[:, None]
     plan = plan_minibatches(mask, 2, size, False, len(lengths), np.random.default_rng(0), Communicator())
-    for indices, counts in zip(plan.indices[:, : plan.length], plan.counts[:, : plan.length], strict=True):
+    for indices, counts in zip(
+        plan.indices[:, : plan.minibatch_count], plan.valid_steps[:, : plan.minibatch_count], strict=True
+    ):
         assert sorted(indices[indices >= 0]) == list(np.flatnonzero(mask))
         assert list(counts) == list((indices >= 0).sum(1)) and 0 < counts.min() <= counts.max() <= size
 

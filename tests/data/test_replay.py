@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import tfrl
 from tests.support.envs import NESTED_OBSERVATIONS, Counter, Line, Noise
 from tests.support.trainers import iterate, small
-from tfrl.data.replay import regroup
+from tfrl.data.regroup import regroup
 
 
 def filled(env, rounds=2, **settings):

@@ -9,7 +9,7 @@ import psutil
 
 import tfrl
 from tests.support.envs import SKILLS, Counter, Line, Noise
-from tests.support.trainers import StopAt, everything, flat, iterate, small
+from tests.support.trainers import StopAt, everything, flat, inventory, iterate, small
 from tfrl.distributed import world
 
 CORES = os.sched_getaffinity(0)
@@ -67,9 +67,9 @@ def ranks_stay_identical():
         small(CuriousPPO, batch_size=5, whole_episodes=True, **COMPILED),
     ]
     for trainer in trainers:
-        before = flat(trainer._state.variables().values())
+        before = flat(inventory(trainer).variables.values())
         iterate(trainer, 2)
-        after = flat(trainer._state.variables().values())
+        after = flat(inventory(trainer).variables.values())
         assert same_everywhere(after) and (after != before).any(), trainer
         assert not same_everywhere(trainer.collect().rewards + trainer.rng.random())
     central = trainers[2]
@@ -171,12 +171,12 @@ def within_xla():
         trainer = small(algorithm, rollout_steps=100, batch_size=2, normalize_observations=False, **COMPILED)
         iterate(trainer)
         weights.append(everything(trainer))
-        assert trainer._compiler.all_xla == (algorithm is tfrl.VPG) and same_everywhere(weights[-1])
+        assert trainer._learner.compiler.is_one_program == (algorithm is tfrl.VPG) and same_everywhere(weights[-1])
         # Every XLA compilation keeps some megabytes, so one for each minibatch would show here.
         assert psutil.Process().memory_info().rss - before < 350e6
     np.testing.assert_allclose(*weights, rtol=1e-3, atol=1e-5)
     xla_callback.VERSION = (0, 0)
-    assert not small("VPG", **COMPILED)._compiler.all_xla
+    assert not small("VPG", **COMPILED)._learner.compiler.is_one_program
 
 
 def fail_within_xla():

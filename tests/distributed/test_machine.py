@@ -11,8 +11,8 @@ from gymnasium import spaces
 import tfrl
 from tests.support.envs import Noise
 from tests.support.trainers import iterate, small
-from tfrl.distributed import Communicator, launch, machine
-from tfrl.distributed import startup as backend
+from tfrl.common.devices import device_name
+from tfrl.distributed import Communicator, launch, machine, startup
 
 VERSION_2 = ("0::/job/step", {"job/memory.max": "2000000000", "job/step/memory.max": "max", "job/cpu.max": "100 100"})
 VERSION_1 = (
@@ -79,7 +79,7 @@ class Gpus:
 @pytest.mark.parametrize(("chosen", "expected"), [(None, True), (False, False)])
 def test_gpu_memory_grows_unless_the_user_chose_otherwise(monkeypatch, chosen, expected):
     gpus = Gpus(monkeypatch, chosen)
-    backend._share_gpus(Communicator())
+    startup._share_gpus(Communicator())
     assert list(gpus.growth.values()) == [expected] * 2 and len(gpus.visible) == 2
 
 
@@ -87,5 +87,5 @@ def test_a_rank_takes_one_of_the_gpus_that_the_user_left_visible_and_names_it(mo
     Gpus(monkeypatch)
     third_rank = Communicator()
     third_rank.size, third_rank.local_rank = 4, 3
-    backend._share_gpus(third_rank)
-    assert backend.device_name() == "GPU:2 (Model X)"
+    startup._share_gpus(third_rank)
+    assert device_name() == "GPU:2 (Model X)"

@@ -6,9 +6,9 @@ import pytest
 
 import tfrl
 from tests.support.trainers import command_line, everything, python, small, untimed
-from tfrl.distributed.startup import is_tested_release
+from tfrl.internals import xla_callback
 
-needs_callback = pytest.mark.skipif(not is_tested_release(), reason="XLA can call MPI only in TensorFlow 2.22")
+needs_callback = pytest.mark.skipif(not xla_callback.is_available(), reason="XLA cannot call MPI in this TensorFlow")
 
 
 def on_ranks(count, *arguments, **options):

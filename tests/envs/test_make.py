@@ -7,6 +7,7 @@ from tests.support.envs import Counter, Noise
 from tests.support.trainers import iterate, small
 from tfrl import UsageError
 from tfrl.config.base import Config
+from tfrl.config.packages import Package
 from tfrl.envs import make
 from tfrl.envs.limits import time_limit
 
@@ -55,7 +56,7 @@ def test_environments_that_cannot_work_are_refused(env, settings, message):
 
 
 def test_a_missing_extra_gives_the_pip_command(monkeypatch):
-    monkeypatch.setitem(make.PACKAGES, ("Absent",), ("absent_package", "pip install absent-package"))
+    monkeypatch.setattr(make, "PACKAGES", [Package(("Absent",), "absent_package", "pip install absent-package")])
     with pytest.raises(UsageError, match="pip install absent-package"):
         make.make_env(Config(env="AbsentTask-v0"))
 

@@ -10,7 +10,7 @@ from gymnasium.wrappers import ClipReward, RecordEpisodeStatistics, TimeLimit
 import tfrl
 from tests.support.envs import Counter
 from tests.support.trainers import iterate, small
-from tfrl.envs.trials import step_limit
+from tfrl.envs.limits import wait_limit
 
 
 class Lives(gymnasium.Wrapper):
@@ -67,7 +67,7 @@ def test_an_emulators_own_limit_is_waited_for():
     spec = gymnasium.envs.registration.EnvSpec("Game-v0", Counter, kwargs={"max_num_frames_per_episode": 108_000})
     env = Counter()
     env.spec = spec
-    assert (step_limit(Counter()), step_limit(env)) == (10_000, 108_000)
+    assert (wait_limit(Counter()), wait_limit(env)) == (10_000, 108_000)
 
 
 def test_snail_refuses_episodes_beyond_the_bound_that_it_was_built_for():

@@ -6,14 +6,15 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tests.support.envs import NESTED_ACTIONS, SKILLS
-from tfrl.data.batches import Random
+from tfrl.config.off_policy import DDPGConfig
 from tfrl.envs.spaces import Layout
 from tfrl.models.heads import StochasticHead
 from tfrl.models.off_policy_heads import BoxHead, SkillHead, SquashedGaussianHead
+from tfrl.ops.random import Random
 
 
 def head_of(kind, space, **settings):
-    return kind(Layout(space, "action"), types.SimpleNamespace(**settings))
+    return kind(Layout(space, "action"), DDPGConfig(**settings))
 
 
 def test_actions_from_noise_follow_the_tensorflow_probability_distribution():

@@ -33,7 +33,7 @@ def test_seeds_become_one_line_in_a_band_and_other_settings_a_label():
 
 
 @pytest.mark.parametrize("tail", ["", "30,3", "30,3,12", "30,3,\n", "\n\n"])
-def test_a_cut_last_line_or_a_missing_figure_is_left_out(tail):
+def test_a_cut_last_line_or_a_missing_value_is_left_out(tail):
     write_run("run", "10,1,5\r\n20,2,6\r\n" + tail)
     np.testing.assert_array_equal(lines(tfrl.plot_runs("run"))["ppo"], [[10, 5], [20, 6]])
 

@@ -56,7 +56,7 @@ def test_the_newest_checkpoints_are_kept_without_pickles(run):
 
 
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(run, capsys):
-    damage(run[-1], "model")
+    damage(run[-1], "weights")
     trainer = load("run")
     assert trainer.steps == 48 and "is damaged" in capsys.readouterr().err
     trainer.train()
@@ -182,7 +182,7 @@ def test_runs_stored_by_released_versions_open_whole(stored, capsys):
     assert "could not be restored" not in capsys.readouterr().err
 
 
-def test_a_run_that_is_older_than_a_setting_goes_on_as_it_began():
+def test_a_run_that_is_older_than_a_setting_continues_as_it_began():
     shutil.copytree(ROOT / "tests/storage/stored_runs/v1-off-policy", "old")
     assert load("old").config.saturation_penalty == 0
     assert load("old", saturation_penalty=0.5).config.saturation_penalty == 0.5

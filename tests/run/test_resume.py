@@ -13,8 +13,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tfrl
 from tests.support.envs import Counter, Line
 from tests.support.resume_cases import CASES, make
-from tests.support.trainers import StopAt, everything, iterate, python, small, untimed
-from tfrl.acting import collector
+from tests.support.trainers import StopAt, everything, iterate, python, small, training_envs, untimed
+from tfrl.acting import episode_log
 
 
 def logged(run):
@@ -30,7 +30,7 @@ def test_five_iterations_and_five_more_in_a_new_process_equal_ten():
         trainer.train()
     assert "could not be restored" not in python("-m", "tests.support.resume_cases", *CASES).stderr
     for case, trainer in trainers.items():
-        np.testing.assert_array_equal(everything(tfrl.load(case)), everything(trainer), case)
+        np.testing.assert_array_equal(everything(tfrl.load(case, trust=True)), everything(trainer), case)
         assert logged(case) == logged(f"{case}-whole") and len(logged(case)) == 10, case
 
 
@@ -99,7 +99,7 @@ def test_an_episode_that_cannot_be_replayed_is_cut_as_by_a_time_limit(capsys):
     iterate(first)
     first.save("snapshot")
     second = small("DDPG", Line, **settings).restore("snapshot")
-    second._sampler.collector.envs[0].episode = 50
+    training_envs(second)[0].episode = 50
     iterate(second)
     assert "could not be restored" in capsys.readouterr().err
     batch = second.replay.sample(2000, np.random.default_rng(0))
@@ -109,11 +109,10 @@ def test_an_episode_that_cannot_be_replayed_is_cut_as_by_a_time_limit(capsys):
 
 
 def test_the_log_of_an_endless_episode_is_capped(monkeypatch, capsys):
-    for module in (collector, tfrl.acting.episodes):
-        monkeypatch.setattr(module, "LOG_LIMIT", 10)
+    monkeypatch.setattr(episode_log, "MAX_LOGGED_STEPS", 10)
     trainer = small("PPO", lambda: Counter((-1,)))
     iterate(trainer, 2)
-    assert not trainer._sampler.collector.state()[0]["log"]["pieces"]
+    assert not trainer._sampler.episodes.state()[0]["log"]["pieces"]
     trainer.save("snapshot")
     iterate(trainer.restore("snapshot"))
     assert "could not be restored" in capsys.readouterr().err

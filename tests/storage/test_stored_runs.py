@@ -9,7 +9,7 @@ import pytest
 
 import tfrl
 from tests.storage.stored_runs import recipes
-from tests.support.trainers import ROOT
+from tests.support.trainers import ROOT, all_variables
 
 STORED = ROOT / "tests/storage/stored_runs"
 
@@ -24,11 +24,6 @@ def stored_arrays(run):
         return {name: archive[entry["$array"]] for name, entry in entries.items()}
 
 
-def live_arrays(trainer):
-    slots = [value for optimizer in trainer._state.slots().values() for value in optimizer["values"]]
-    return [*trainer._state.weights().values(), *slots]
-
-
 @pytest.mark.parametrize("name", recipes.RECIPES)
 def test_a_stored_run_has_every_weight_acts_as_it_did_and_continues(name, capsys):
     shutil.copytree(STORED / f"v1-{name}", "run")
@@ -39,7 +34,7 @@ def test_a_stored_run_has_every_weight_acts_as_it_did_and_continues(name, capsys
     assert set(networks) == {key for key in expected if key.rpartition(".")[2].isdigit()}
     for key, weight in networks.items():
         np.testing.assert_array_equal(weight, expected[key], key)
-    live = live_arrays(trainer)
+    live = [variable.numpy() for variable in all_variables(trainer)]
     for key, array in stored_arrays("run").items():
         assert any(each.shape == array.shape and np.allclose(each, array, 0, 2e-8) for each in live), key
     for key, answer in recipes.answers(trainer).items():

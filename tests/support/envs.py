@@ -79,6 +79,13 @@ class Noise(gymnasium.Env):
         return observation, {"action_mask": self.mask}
 
 
+class Camera(Noise):
+    """Small colour images, and a choice of three actions."""
+
+    def __init__(self):
+        super().__init__(spaces.Box(0, 255, (8, 8, 3), np.uint8), spaces.Discrete(3))
+
+
 def draw(space, rng):
     if isinstance(space, spaces.Dict):
         return {key: draw(inner, rng) for key, inner in space.items()}

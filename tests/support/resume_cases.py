@@ -31,6 +31,11 @@ CASES = {
         "CDQ",
         OFF | {"env": "Pendulum-v1", "popart": True, "param_noise": 0.2, "action_noise": "ou", "clip_targets": True},
     ),
+    "ppo-lstm": ("PPO", ON | {"env": "CartPole-v1", "update_epochs": 2, "sequence_model": "lstm", "sequence_units": 4}),
+    "ppo-images": ("PPO", ON | {"env": "tests.support.envs:Camera", "update_epochs": 2}),
+    "sac": ("SAC", OFF | {"env": "Pendulum-v1"}),
+    "dqn": ("DQN", OFF | {"env": "CartPole-v1", "duelling": True}),
+    "dqn-images": ("DQN", OFF | {"env": "tests.support.envs:Camera", "gradient_steps": 3, "buffer_size": 100}),
     "ddpg-her": ("DDPG", OFF | BITS | {"her": True, "buffer_size": 100}),
 }
 
@@ -43,4 +48,4 @@ def make(case, run_dir):
 
 if __name__ == "__main__":
     for run in sys.argv[1:]:
-        tfrl.load(run).train()
+        tfrl.load(run, trust=True).train()

@@ -9,6 +9,7 @@ import numpy as np
 
 import tfrl
 from tests.support.envs import Noise
+from tfrl.learning.inventory import Inventory
 
 ROOT = Path(__file__).parents[2]
 
@@ -40,10 +41,25 @@ def flat(variables):
     return np.concatenate([np.ravel(variable.numpy()) for variable in variables]).astype(np.float64)
 
 
-def everything(trainer):
+def inventory(trainer):
+    found = Inventory(vars(trainer))
+    found.scan()
+    return found
+
+
+def all_variables(trainer):
     """All weights, statistics and optimizer slots."""
-    slots = [value for optimizer in trainer._state.slots().values() for value in optimizer["values"]]
-    return np.concatenate([np.ravel(array) for array in [*trainer._state.weights().values(), *slots]])
+    found = inventory(trainer)
+    slots = [variable for optimizer in found.optimizers.values() for variable in optimizer.variables]
+    return [*found.variables.values(), *slots]
+
+
+def everything(trainer):
+    return flat(all_variables(trainer))
+
+
+def training_envs(trainer):
+    return trainer._sampler.episodes.collector.envs.envs
 
 
 def untimed(history):

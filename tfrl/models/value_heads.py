@@ -18,10 +18,10 @@ class ValueHead(Protocol):
 
 
 class ScalarValueHead:
-    """A `ValueHead` with one output for each value, on the scale of `popart`, and the squared error there."""
+    """A `ValueHead` with one output for each value, and the squared error. With `popart`, both are on its scale."""
 
-    def __init__(self, popart: PopArt) -> None:
-        self._popart = popart
+    def __init__(self, popart: PopArt | None = None) -> None:
+        self._popart = PopArt(enabled=False, rate=0.0, clip=None) if popart is None else popart
 
     def mean(self, outputs: tf.Tensor) -> tf.Tensor:
         """The outputs in units of scaled reward."""

@@ -5,6 +5,7 @@ from gymnasium import spaces
 import tfrl
 from tests.support.envs import SKILLS, Constant, Counter, Noise
 from tests.support.trainers import iterate, small
+from tfrl.models.layers import float_weights
 
 
 def deviations(env=Constant, steps=1000, **settings):
@@ -66,7 +67,8 @@ def test_parameter_noise_is_drawn_once_for_each_episode_of_each_environment():
 
 def test_parameter_noise_spares_layer_norm_and_the_statistics():
     trainer = small("DDPG", Counter, param_noise=0.2, layer_norm=True)
-    weights, values = trainer._sampler.runtime.weights, trainer._sampler.runtime.values()
+    weights = float_weights([trainer.policy])
+    values = [weight.numpy() for weight in weights]
     moved = [
         w.name
         for w, a, b in zip(weights, values, trainer.parameter_noise.perturbed(values, 0), strict=True)
