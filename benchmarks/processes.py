@@ -56,7 +56,8 @@ def whole_process(*arguments, python=sys.executable, status=0, check=None):
 def medians(measurements, repeats=3):
     """Call each function in turn, `repeats` times over, and take each one's median."""
     rounds = [{name: measure() for name, measure in measurements.items()} for _ in range(repeats)]
-    return {name: float(f"{statistics.median(each[name] for each in rounds):.4g}") for name in measurements}
+    exact = {name: statistics.median(each[name] for each in rounds) for name in measurements}
+    return {name: float(f"{median:.4g}") for name, median in exact.items()}
 
 
 class Contender:

@@ -82,7 +82,7 @@ def train_peer(library, race, wrapper, seed, budget):
     algorithm = getattr(peers.import_library(library), race.algorithm)
     is_ppo = race.algorithm == "PPO"
     envs = make_vec_env(race.env, 8 if is_ppo else 1, seed=seed, wrapper_class=wrapper)
-    envs = VecNormalize(envs, norm_reward=is_ppo)  # in place of PopArt
+    envs = VecNormalize(envs, norm_reward=is_ppo)  # normalised rewards stand in for tfrl's PopArt
     algorithm("MlpPolicy", envs, seed=seed, **PEER_SETTINGS[race.algorithm]).learn(budget)
 
 

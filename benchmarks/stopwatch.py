@@ -43,7 +43,8 @@ def time_tfrl(algorithm, stopwatch, **settings):
 
     class Timer(tfrl.Callback):
         def on_iteration_end(self, trainer, metrics):
-            trainer.stop_training = trainer.communicator.rank == 0 and stopwatch.should_stop(trainer.steps)
+            if trainer.communicator.rank == 0:
+                trainer.stop_training = stopwatch.should_stop(trainer.steps)
 
     with tempfile.TemporaryDirectory() as folder:
         trainer = getattr(tfrl, algorithm)(run_dir=folder, eval_every=0, verbose=0, **settings)

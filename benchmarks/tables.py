@@ -9,6 +9,11 @@ from benchmarks import peers, results
 from benchmarks.learning_rows import PUBLISHED, ROWS
 from benchmarks.racer import RACES
 
+#: tfrl's default interval between checkpoints.
+CHECKPOINT_SECONDS = 180
+#: What a fast network adds to a round of an all-reduce: 2 µs of latency, and 20 kB at 10 GB/s.
+NETWORK_MICROSECONDS = 4
+
 
 class Target(NamedTuple):
     """Ratios to the faster peer."""
@@ -220,7 +225,7 @@ def memory():
         sampling_row("sampling-her", "FetchReach with HER"),
         [
             "Saving a replay of 1e6 HalfCheetah steps, and that as a share of the default interval",
-            f"{save_seconds} s, {save_seconds / 180:.1%}",
+            f"{save_seconds} s, {save_seconds / CHECKPOINT_SECONDS:.1%}",
             "5%",
         ],
         [
@@ -233,14 +238,14 @@ def memory():
 
 
 def synchronised():
-    """The all-reduce is projected as rounds of recursive doubling, each 2 µs of latency and 20 kB at 10 GB/s."""
+    """The all-reduce is projected as rounds of recursive doubling."""
     step = results.read("speed")["synchronised-step"]
     rows = [
         [1, f"{step['alone']} µs", "measured"],
         [2, f"{step['two_ranks']} µs, of which the all-reduce is {step['all_reduce']} µs", "measured"],
     ]
     without_all_reduce = step["two_ranks"] - step["all_reduce"]
-    one_round = step["all_reduce"] + 4
+    one_round = step["all_reduce"] + NETWORK_MICROSECONDS
     for ranks in (8, 64, 512):
         rows.append([ranks, f"about {without_all_reduce + math.log2(ranks) * one_round:.0f} µs", "projection"])
     return _markdown(["Ranks", "One step of a 64×64 network on a tiny minibatch", ""], rows)

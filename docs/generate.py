@@ -10,10 +10,22 @@ from benchmarks import tables
 from tfrl.cli.flags import default_text
 from tfrl.config.algorithms import ALGORITHMS
 from tfrl.config.fields import settings_of
+from tfrl.config.off_policy import OffPolicyConfig
+from tfrl.config.on_policy import OnPolicyConfig
 from tfrl.config.presets import PRESETS
 
 DOCS = Path(__file__).parent
-FAMILIES = {"all": list(ALGORITHMS), "on-policy": list(ALGORITHMS)[:4], "off-policy": list(ALGORITHMS)[4:]}
+
+
+def algorithms_with(config_class):
+    return [algo for algo, theirs in ALGORITHMS.items() if issubclass(theirs, config_class)]
+
+
+FAMILIES = {
+    "all": list(ALGORITHMS),
+    "on-policy": algorithms_with(OnPolicyConfig),
+    "off-policy": algorithms_with(OffPolicyConfig),
+}
 
 
 def who(algos):
@@ -50,7 +62,7 @@ def presets():
     rows = ["| Preset | For | Values |", "|---|---|---|"]
     for preset, recipe in PRESETS.items():
         for config_class, values in recipe.items():
-            algos = [algo for algo, theirs in ALGORITHMS.items() if issubclass(theirs, config_class)]
+            algos = algorithms_with(config_class)
             rows.append(f"| `{preset}` | {who(algos)} | {', '.join(f'`{k}={v}`' for k, v in values.items())} |")
     return "\n".join(rows)
 

@@ -6,6 +6,9 @@ import re
 import typing
 from pathlib import Path
 
+import numpy as np
+import tensorflow as tf
+
 import tfrl
 from tests.support.trainers import ROOT, python
 
@@ -58,7 +61,7 @@ def test_importing_the_package_does_not_import_tensorflow():
 
 
 def public_functions():
-    """Each public function and method that tfrl defines, with its name."""
+    """Each public function, method and property that tfrl defines, with its name."""
     for name in tfrl.__all__:
         value = getattr(tfrl, name)
         if inspect.isfunction(value):
@@ -67,7 +70,7 @@ def public_functions():
             function = member.fget if isinstance(member, property) else member
             is_ours = inspect.isfunction(function) and function.__module__.startswith("tfrl.")
             if is_ours and not member_name.startswith("_"):
-                yield f"{name}.{member_name}", function
+                yield f"{name}.{member_name}", member
 
 
 def test_every_public_name_has_a_docstring():
@@ -91,7 +94,7 @@ def test_every_type_that_a_trainers_methods_take_or_return_is_exported():
         each
         for name, function in public_functions()
         if name.partition(".")[0] in names and not name.endswith((".config", ".train"))  # these two are generic
-        for hint in typing.get_type_hints(function, localns={"tf": __import__("tensorflow")}).values()
+        for hint in typing.get_type_hints(getattr(function, "fget", function), localns={"np": np, "tf": tf}).values()
         for each in classes_within(hint)
         if each.__module__.startswith("tfrl.")
     }

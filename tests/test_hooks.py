@@ -220,3 +220,9 @@ def test_extremes_are_logged_from_compiled_code_and_from_python():
     for eager in (False, True):
         history = iterate(small(type("Mine", (tfrl.VPG,), {"process_batch": process_batch}), run_eagerly=eager))
         assert [history[f"train/{name}"] for name in ("min_x", "x", "max_x")] == [[1], [2], [3]]
+
+
+@pytest.mark.parametrize("name", ["_targets", "_exploration"])
+def test_an_attribute_cannot_replace_one_of_the_trainers_parts(name):
+    with pytest.raises(AttributeError, match=f"{name} is the name of one of tfrl's own parts"):
+        small(type("Mine", (tfrl.VPG,), {"build": lambda self: setattr(self, name, 0)}))

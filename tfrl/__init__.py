@@ -38,6 +38,7 @@ _WITH_TENSORFLOW = {
     "Replay": "data.replay",
     "ReplayBuffer": "data.replay",
     "ReplayFormat": "data.replay",
+    "ReplaySampler": "data.replay_sampler",
     "Hindsight": "data.hindsight",
     "NetworkFactory": "models.factory",
     "Network": "models.networks",
@@ -113,6 +114,7 @@ if TYPE_CHECKING:  # the same names, for editors
     from tfrl.data.replay import Replay as Replay
     from tfrl.data.replay import ReplayBuffer as ReplayBuffer
     from tfrl.data.replay import ReplayFormat as ReplayFormat
+    from tfrl.data.replay_sampler import ReplaySampler as ReplaySampler
     from tfrl.distributed.communicator import Communicator as Communicator
     from tfrl.envs.task import Task as Task
     from tfrl.envs.trials import Trials as Trials

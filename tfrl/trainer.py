@@ -41,10 +41,10 @@ from tfrl.envs.factory import EnvFactory
 from tfrl.envs.task import Task
 from tfrl.learning import optimizers
 from tfrl.learning.features import FeatureCache
-from tfrl.learning.frozen import WatchedAttributes
 from tfrl.learning.hook_errors import LossFunction
 from tfrl.learning.inventory import Inventory
 from tfrl.learning.learner import Learner
+from tfrl.learning.traced_constants import WatchedAttributes
 from tfrl.learning.traces import Traces
 from tfrl.models import heads
 from tfrl.models.batch_norm import BatchNormStatistics
@@ -66,7 +66,7 @@ from tfrl.run.folder import RunFolder
 from tfrl.run.interrupts import Interrupts
 from tfrl.run.loop import Algorithm, Run
 from tfrl.run.registry import StateRegistry
-from tfrl.run.sampler import Sampler
+from tfrl.run.rollouts import RolloutSource
 from tfrl.run.starting import config_for_run
 from tfrl.run.state import RunState
 
@@ -123,7 +123,7 @@ class Trainer(WatchedAttributes):
         "_state", "_folder", "_envs", "_inventory", "_registry", "_attributes", "_logbook", "_interrupts",
         "_factory", "_targets", "_features", "_batch_norms", "_learner", "_traces",
         "_agent", "_exploration", "_runtime", "_inference", "_prediction_noise",
-        "_sampler", "_evaluator", "_checkpoints", "_is_constructed",
+        "_rollouts", "_evaluator", "_checkpoints", "_is_constructed",
     )  # fmt: skip
 
     #: A frozen dataclass of settings. Extend it in a subclass, and the new fields become arguments and flags.
@@ -174,8 +174,10 @@ class Trainer(WatchedAttributes):
         self._set_up_acting()
 
         folder = self._folder
-        if folder and self.communicator.on_root(lambda: folder.claim(is_resuming, type(self), config)):
-            self.restore(folder.name)
+        if folder is not None:
+            has_checkpoint = self.communicator.on_root(lambda: folder.claim(is_resuming, type(self), config))
+            if has_checkpoint:
+                self.restore(folder.name)
         if not inference_only:
             self._attributes.warn_of_unsaved()
         self._is_constructed = True
@@ -200,6 +202,11 @@ class Trainer(WatchedAttributes):
     def iterations(self) -> int:
         """The calls of `update` so far."""
         return self._state.iterations
+
+    @property
+    def env_task(self) -> Task:
+        """The spaces, limits and goal functions of the environment."""
+        return self._envs.task
 
     @property
     def observation_space(self) -> gymnasium.Space:
@@ -377,6 +384,8 @@ class Trainer(WatchedAttributes):
     if not TYPE_CHECKING:  # a type checker would allow an assignment to any misspelt attribute
 
         def __setattr__(self, name: str, value: object) -> None:
+            if name.startswith("_") and name in Trainer.__slots__ and hasattr(self, name):
+                raise AttributeError(f"{name} is the name of one of tfrl's own parts. Give your attribute another.")
             if hasattr(self, "_is_constructed"):
                 self._check_may_set(name, value)
             super().__setattr__(name, value)
@@ -404,7 +413,7 @@ class Trainer(WatchedAttributes):
         self.policy = factory.policy(head)
 
     @property
-    def learners(self) -> Communicator:
+    def learning_ranks(self) -> Communicator:
         """The ranks that take gradient steps together. By default, all."""
         return self.communicator
 
@@ -472,14 +481,14 @@ class Trainer(WatchedAttributes):
         The steps are counted in `self.steps`. Observation statistics stay frozen until the update is over. They start
         from a warm-up, which takes the first steps of the first rollout.
         """
-        return self._training_sampler().rollout(steps, whole_episodes, deterministic)
+        return self._training_rollouts().rollout(steps, whole_episodes, deterministic)
 
     def explore(self, steps: int) -> Rollout:
         """Take `steps` in each environment as `make_exploration` says, and count them in `self.steps`.
 
         Observations keep the environment's dtypes, and move the statistics only through `update_statistics`.
         """
-        return self._training_sampler().explore(steps)
+        return self._training_rollouts().explore(steps)
 
     def update_statistics(self, observations: Nested, mask: np.ndarray) -> None:
         """Move the observation statistics by all ranks' raw `observations`, where `mask` is true."""
@@ -534,7 +543,7 @@ class Trainer(WatchedAttributes):
 
         This changes no result. Where a whole update cannot be one XLA program, the part still is one.
         """
-        return self._learner.compiler.local_section(function)
+        return self._learner.compiler.on_this_rank(function)
 
     def broadcast_weights(self) -> None:
         """Give every rank the weights and statistics that rank 0 has."""
@@ -619,13 +628,14 @@ class Trainer(WatchedAttributes):
         self.broadcast_weights()
 
     def _set_up_learning(self) -> None:
-        self._learner = Learner(self.config, self._inventory, self.learners, self._logbook.recorder)
+        self._learner = Learner(self.config, self._inventory, self.learning_ranks, self._logbook.recorder)
         self._batch_norms = BatchNormStatistics(self._inventory.models.values())
         self._traces = Traces(self._inventory, warn=not self.config.run_eagerly)
         self._traces.on_forget(self._learner.forget_traces)
 
     def _set_up_acting(self) -> None:
-        agent = self._agent = Agent(self.policy, self.recurrent_critic(), self.config.action_masks)
+        agent = Agent(self.policy, self.recurrent_critic(), self.config.action_masks)
+        self._agent = agent
         self._exploration = self.make_exploration()
         if self._exploration is not None:
             self._exploration.check_suits(agent.head)
@@ -636,22 +646,24 @@ class Trainer(WatchedAttributes):
         self._prediction_noise = functools.cache(
             lambda: self._noise_source(generator(self.config.seed, Stream.PREDICTION))
         )
-        self._sampler = None if self.inference_only else self._make_sampler()
+        self._rollouts = None if self.inference_only else self._make_rollout_source()
         self._evaluator = Evaluator(
             config=self.config,
             agent=agent,
             runtime=self._runtime,
             envs=self._envs,
-            training_episodes=None if self._sampler is None else self._sampler.episodes,
+            training_episodes=None if self._rollouts is None else self._rollouts.episodes,
             interrupts=self._interrupts,
             communicator=self.communicator,
         )
 
-    def _make_sampler(self) -> Sampler:
+    def _make_rollout_source(self) -> RolloutSource:
         config = self.config
         self.prepare_training(self._envs.task)
         indices = self.communicator.share(config.num_envs)
-        envs = self._envs.for_training(indices, keep_infos=self.needs_infos or bool(config.log_info))
+        envs = self._envs.for_training(
+            indices, self.communicator.size, keep_infos=self.needs_infos or bool(config.log_info)
+        )
         episodes = TrainingEpisodes(Collector(self._agent, envs), indices, config.seed, config.restore_episodes)
         self.register_state("episodes", episodes, Scope.PER_ENVIRONMENT)
         explorer = None
@@ -659,7 +671,7 @@ class Trainer(WatchedAttributes):
             explorer = Explorer(self._exploration, self._agent.head, envs.size)
             explorer.warn_of_unsaved()
             self.register_state("exploration", explorer, Scope.PER_ENVIRONMENT)
-        return Sampler(
+        return RolloutSource(
             state=self._state,
             task=self._envs.task,
             episodes=episodes,
@@ -707,7 +719,7 @@ class Trainer(WatchedAttributes):
 
     def _collect(self) -> object:
         self._traces.forget_if_stale()
-        self._training_sampler().begin_iteration()
+        self._training_rollouts().begin_iteration()
         self.rng = generator(self.config.seed, Stream.UPDATE, self.iterations, self.communicator.rank)
         return self.collect()
 
@@ -715,17 +727,17 @@ class Trainer(WatchedAttributes):
         if (metrics := self.update(batch)) is not None:
             self.record(metrics)
         self._learner.finish_update(self.steps)
-        self._training_sampler().end_iteration()
-        self._batch_norms.average_over(self.learners)
+        self._training_rollouts().end_iteration()
+        self._batch_norms.average_over(self.learning_ranks)
 
     def _check_can_train(self) -> None:
         if self.inference_only:
             raise UsageError("This trainer holds only its networks. Load it without inference_only or best.")
 
-    def _training_sampler(self) -> Sampler:
+    def _training_rollouts(self) -> RolloutSource:
         self._check_can_train()
-        assert self._sampler is not None
-        return self._sampler
+        assert self._rollouts is not None
+        return self._rollouts
 
     def _noise_source(self, rng: np.random.Generator) -> NoiseSource:
         """What makes actions random outside training."""

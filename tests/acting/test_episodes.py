@@ -18,7 +18,7 @@ def test_evaluation_gives_each_free_row_the_next_episode_and_waits_for_the_longe
 
 def test_steps_that_were_not_committed_are_taken_again():
     collector, actor = collector_and_actor(Counter((5,)))
-    episodes = TrainingEpisodes(collector, range(1), seed=0, repeat_actions=True)
+    episodes = TrainingEpisodes(collector, range(1), seed=0, restore_episodes=True)
 
     def collect():
         behaviour = PolicySampling(actor, collector.agent.head, [np.random.default_rng(0)], 3, deterministic=False)

@@ -73,5 +73,5 @@ def test_every_setting_is_documented():
 
 
 def test_settings_need_no_tensorflow():
-    code = "import sys, tfrl.config.code, tfrl.train; sys.exit('tensorflow' in sys.modules)"
+    code = "import sys, tfrl.config.references, tfrl.train; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -119,3 +119,9 @@ def test_an_infinite_end_of_target_range_clips_one_side_and_is_stored_as_standar
     assert iterate(small("DDPG", **counting))["train/max_target"] == [1]
     assert json.loads(Path("run/config.json").read_text())["target_range"] == ["-inf", 1]
     assert tfrl.load("run", trust=True).config.target_range == (-np.inf, 1)
+
+
+def test_keep_episodes_can_be_turned_on_when_a_run_resumes():
+    small("PPO", "CartPole-v1", run_dir="run").train(16)
+    tfrl.load("run", keep_episodes=True).train(32)
+    assert [path.name for path in Path("run/episodes").iterdir()] == ["step-000000000032.npz"]

@@ -12,7 +12,7 @@ from tests.support.envs import SKILLS, Counter, Line, Noise
 from tests.support.trainers import StopAt, everything, flat, inventory, iterate, small
 from tfrl.distributed import world
 
-CORES = os.sched_getaffinity(0)
+CORES = os.sched_getaffinity(os.getppid())
 RANK = world().rank
 COMPILED = {"run_eagerly": False}
 #: Plain graphs compile in half the time, and make the same calls to MPI.

@@ -68,4 +68,4 @@ def test_kerass_channels_first_option_changes_nothing():
 
 def test_the_pixel_model_has_the_originals_1280_features():
     trainer = small("VPG", seeing(60, 80, 3), image_size=(30, 40), image_model="small")
-    assert trainer.policy.torso.late[0].kernel.shape == (1280, 4)
+    assert trainer.policy.torso.hidden_layers[0].kernel.shape == (1280, 4)

@@ -129,9 +129,9 @@ def test_what_a_layer_keeps_from_its_call_does_not_compile_the_update_again():
 
     trainer = small("VPG", encoder=lambda *_: Keeping(), **GRAPH)
     iterate(trainer, 2)
-    calls = trainer.policy.torso.encoder.own.calls
+    calls = trainer.policy.torso.encoder.user_encoder.calls
     iterate(trainer)
-    assert trainer.policy.torso.encoder.own.calls == calls
+    assert trainer.policy.torso.encoder.user_encoder.calls == calls
 
 
 def test_another_option_of_an_optimizer_takes_effect_after_training_began():

@@ -48,7 +48,7 @@ def test_each_part_of_a_nested_observation_is_prepared_by_its_kind():
 def test_raw_and_stored_images_are_resized_alike(shape):
     layout = Layout(spaces.Box(0, 255, shape, np.uint8, seed=0), "observation", (6, 4))
     preprocessor, image = Preprocessor(layout, False, None), layout.space.sample()
-    stored = layout.parts[0].shrink(image)
+    stored = layout.parts[0].resize(image)
     assert stored.shape == tuple({12: 6, 16: 4}.get(size, size) for size in shape)
     np.testing.assert_array_equal(preprocessor.prepare(image[None]), preprocessor.prepare(stored[None]))
 

@@ -42,7 +42,7 @@ def test_pretrained_frozen_and_adapted_layers_survive_copying_and_restoring():
         "snapshot"
     )
     for network in (trainer.policy, trainer.target_critics[0], restored.critic):
-        np.testing.assert_allclose(network.torso.encoder.own(samples), frozen(adapted(samples)), atol=1e-5)
+        np.testing.assert_allclose(network.torso.encoder.user_encoder(samples), frozen(adapted(samples)), atol=1e-5)
 
 
 def test_supplied_networks_are_complete_and_keep_their_weights():
@@ -58,7 +58,7 @@ def test_supplied_networks_are_complete_and_keep_their_weights():
 def test_an_encoder_is_copied_with_its_weights_for_each_network():
     encoder = sequential(layers.Lambda(lambda x: 2 * x), layers.Dense(5))
     trainer = small("TRPO", encoder=encoder)
-    copies = [network.torso.encoder.own for network in (trainer.policy, trainer.critic)]
+    copies = [network.torso.encoder.user_encoder for network in (trainer.policy, trainer.critic)]
     assert all(np.array_equal(flat(copy.weights), flat(encoder.weights)) for copy in copies)
     iterate(trainer)
     assert len({flat(model.weights).tobytes() for model in (encoder, *copies)}) == 3

@@ -85,7 +85,7 @@ def test_ctrl_c_breaks_off_an_environment_that_hangs_and_retries(algorithm, monk
             except Exception:
                 continue
 
-    monkeypatch.setattr(interrupts, "HANG", 0.2)
+    monkeypatch.setattr(interrupts, "HANG_SECONDS", 0.2)
     began = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
         small(algorithm, at_step(20, hang), run_dir="run").train(64)
@@ -103,7 +103,7 @@ def test_ctrl_c_breaks_off_an_evaluation_that_hangs_in_a_callback(monkeypatch):
         return Counter.step(self, action)
 
     hanging = []
-    monkeypatch.setattr(interrupts, "HANG", 0.2)
+    monkeypatch.setattr(interrupts, "HANG_SECONDS", 0.2)
     with pytest.raises(KeyboardInterrupt):
         small("VPG", type("Hangs", (Counter,), {"step": step}), run_dir="run").train(64, callbacks=[Evaluating()])
     assert saved_steps() == [16]

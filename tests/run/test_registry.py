@@ -24,7 +24,7 @@ def test_a_stored_state_is_dealt_out_by_its_scope():
     for scope in Scope:
         registry.add(scope.name, Part(None), scope)
     stored = {"SHARED": "all", "PER_RANK": ["first", "second"], "PER_ENVIRONMENT": [0, 1, 2, 3]}
-    assert registry.share_out(stored, stored) == [
+    assert registry.split_by_rank(stored, stored) == [
         {"SHARED": "all", "PER_RANK": "first", "PER_ENVIRONMENT": [0]},
         {"SHARED": "all", "PER_RANK": "second", "PER_ENVIRONMENT": [1, 2]},
         {"SHARED": "all", "PER_RANK": "first", "PER_ENVIRONMENT": [3]},

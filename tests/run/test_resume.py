@@ -112,7 +112,7 @@ def test_the_log_of_an_endless_episode_is_capped(monkeypatch, capsys):
     monkeypatch.setattr(episode_log, "MAX_LOGGED_STEPS", 10)
     trainer = small("PPO", lambda: Counter((-1,)))
     iterate(trainer, 2)
-    assert not trainer._sampler.episodes.state()[0]["log"]["pieces"]
+    assert not trainer._rollouts.episodes.state()[0]["log"]["pieces"]
     trainer.save("snapshot")
     iterate(trainer.restore("snapshot"))
     assert "could not be restored" in capsys.readouterr().err

@@ -59,7 +59,7 @@ def everything(trainer):
 
 
 def training_envs(trainer):
-    return trainer._sampler.episodes.collector.envs.envs
+    return trainer._rollouts.episodes.collector.envs.envs
 
 
 def untimed(history):

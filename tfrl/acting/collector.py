@@ -80,10 +80,12 @@ class Collector:
             if not ends:
                 continue
             recorder.ends += [(time, end) for end in ends]
-            if stopped := {end.row for end in ends if not on_episode_end(end, time)}:
-                lengths[list(stopped)] = time + 1
-                rows = [row for row in rows if row not in stopped]
-                if not rows:
-                    break
+            for end in ends:
+                continues = on_episode_end(end, time)
+                if not continues:
+                    lengths[end.row] = time + 1
+            rows = [row for row in rows if lengths[row] == 0]
+            if not rows:
+                break
         lengths[rows] = max_steps
         return lengths

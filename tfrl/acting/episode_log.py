@@ -48,7 +48,7 @@ class EpisodeLog:
         elif len(rewards):
             self.pieces.append(LoggedSteps([part.copy() for part in actions], _checksums(observations), rewards.copy()))
 
-    def repeat(self, envs: EnvBatch, row: int) -> bool:
+    def rerun(self, envs: EnvBatch, row: int) -> bool:
         """Repeat the episode in a row for as long as everything matches the log. Returns whether all of it did."""
         if self.length and not self.pieces:
             return False
@@ -78,7 +78,8 @@ class EpisodeLog:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(**state | {"pieces": [LoggedSteps(**piece) for piece in state["pieces"]]})
+        pieces = [LoggedSteps(**piece) for piece in state["pieces"]]
+        return cls(state["seed"], state["generator"], pieces, state["length"])
 
 
 def row_checksum(observations: Arrays, row: int) -> int:

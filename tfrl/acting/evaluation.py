@@ -12,8 +12,8 @@ from tfrl.common.types import Arrays
 from tfrl.envs.batch import EpisodeEnd
 from tfrl.envs.scores import EpisodeResult
 
-#: Steps are checked, and then forgotten, in pieces of this length.
-PIECE_STEPS = 64
+#: Steps are checked, and then forgotten, in chunks of this length.
+CHUNK_STEPS = 64
 #: Makes the noise of one episode from that episode's generator.
 NoiseFactory = Callable[[np.random.Generator], NoiseSource]
 
@@ -38,13 +38,15 @@ def run_episodes(
         episode_in_row[row] = episode
         collector.start_episode(row, seeds[episode])
         if make_noise is not None:
+            # The environment's generator has the plain seed, and the noise must be independent of it.
             behaviour.sources[row] = make_noise(np.random.default_rng([seeds[episode], 1]))
         return True
 
     def on_episode_end(end: EpisodeEnd, _: int) -> bool:
-        only_a_life_ended = end.game_may_continue and not collector.start_episode(end.row)
-        if only_a_life_ended:
-            return True
+        if end.game_may_continue:
+            is_new_game = collector.start_episode(end.row)
+            if not is_new_game:
+                return True
         results[episode_in_row.pop(end.row)] = end.result
         behaviour.sources.pop(end.row, None)
         return start_next_episode(end.row)
@@ -52,7 +54,7 @@ def run_episodes(
     for row in range(collector.envs.size):
         start_next_episode(row)
     while episode_in_row:
-        collector.collect(behaviour, sorted(episode_in_row), PIECE_STEPS, on_episode_end, before_step)
+        collector.collect(behaviour, sorted(episode_in_row), CHUNK_STEPS, on_episode_end, before_step)
     return [results[episode] for episode in range(len(seeds))]
 
 

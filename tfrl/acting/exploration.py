@@ -147,8 +147,9 @@ class Explorer:
         self._added_noise, replacement, is_replaced = head.exploration_columns(self._noise)
         if epsilon:
             uniform = np.stack([rng.random((steps, head.width + 1)) for rng in rngs], 1)
-            replacement[:] = 2 * uniform[..., :-1] - 1
-            is_replaced[:] = uniform[..., -1:] < epsilon
+            uniform_action, chance = np.split(uniform, [head.width], -1)
+            replacement[:] = 2 * uniform_action - 1
+            is_replaced[:] = chance < epsilon
         if std := self.exploration.gaussian_std:
             self._added_noise[:] = np.stack([rng.normal(0.0, std, (steps, head.width)) for rng in rngs], 1)
 

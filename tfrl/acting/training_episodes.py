@@ -29,13 +29,13 @@ class PendingRollout(NamedTuple):
 class TrainingEpisodes:
     """What each environment's episode was at the last `commit`. An environment that has moved on is brought back to it.
 
-    Each is seeded by its global index in `indices`. Without `repeat_actions`, it starts a new episode instead.
+    Each is seeded by its global index in `indices`. Without `restore_episodes`, it starts a new episode instead.
     """
 
-    def __init__(self, collector: Collector, indices: range, seed: int, repeat_actions: bool) -> None:
+    def __init__(self, collector: Collector, indices: range, seed: int, restore_episodes: bool) -> None:
         self.collector = collector
         self.indices = indices
-        self._repeat_actions = repeat_actions
+        self._may_rerun = restore_episodes
         self._logs = [EpisodeLog(derived_seed(seed, Stream.ENVIRONMENT, index)) for index in indices]
         for row, log in enumerate(self._logs):
             collector.start_episode(row, log.seed)
@@ -102,8 +102,12 @@ class TrainingEpisodes:
         self._out_of_sync = set()
 
     def _restore_episodes(self, behaviour: Behaviour, seed: int) -> None:
+        lost = []
         with separate_global_generators():  # these steps have had their draws already
-            lost = [row for row in sorted(self._out_of_sync) if not (self._repeat_actions and self._repeat(row))]
+            for row in sorted(self._out_of_sync):
+                is_restored = self._may_rerun and self._rerun(row)
+                if not is_restored:
+                    lost.append(row)
         self.collector.memory = self._memory.copy()
         for row in lost:
             # The new seed depends on where the episode was, so that repeated resumes do not repeat one episode.
@@ -112,16 +116,16 @@ class TrainingEpisodes:
             self.collector.start_episode(row, self._logs[row].seed)
             behaviour.episode_began(row)
         self._note_in_sync()
-        if lost and self._repeat_actions:
+        if lost and self._may_rerun:
             notice(
                 f"{len(lost)} of the episodes in progress could not be restored by replaying their actions. "
                 "They count as cut by a time limit, and new ones start, so the run continues but not bit for bit."
             )
 
-    def _repeat(self, row: int) -> bool:
+    def _rerun(self, row: int) -> bool:
         """Repeat a row's episode, and say whether that led to the observation that it had."""
         envs = self.collector.envs
-        if not self._logs[row].repeat(envs, row):
+        if not self._logs[row].rerun(envs, row):
             return False
         pairs = zip(envs.observations, self._observations, self.collector.agent.input_dtypes, strict=True)
         return all(

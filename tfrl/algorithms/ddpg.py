@@ -39,6 +39,7 @@ class DDPG(OffPolicyTrainer):
     def policy_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
         """−Q(s, μ(s)) of the first critic, on PopArt's scale, and the penalties before the tanh."""
         outputs = self.policy(batch.observations, training=True)
+        # The critic's value of the policy's action, with a gradient that reaches the policy.
         values = self.policy.head.judged(outputs, lambda actions: self.critic(batch.observations, actions), batch)
         return batch.mean(self.output_penalty(outputs)) - batch.mean(values), {}
 

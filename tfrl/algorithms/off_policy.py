@@ -76,7 +76,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
             if config.target_update == "round":
                 self.move_targets(config.tau)
             if self.parameter_noise is not None:
-                self._adapt(self.parameter_noise)
+                self._adapt_parameter_noise(self.parameter_noise)
         if config.sync == "experience":
             self.broadcast_weights()
         return None
@@ -161,7 +161,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
             self.parameter_noise = ParameterNoise(self.policy, distance, self._parameter_noise_sigma)
 
     @property
-    def learners(self) -> Communicator:
+    def learning_ranks(self) -> Communicator:
         """With `sync="experience"`, rank 0 learns alone."""
         return Communicator() if self.config.sync == "experience" else self.communicator
 
@@ -178,9 +178,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
 
     def prepare_training(self, task: Task) -> None:
         """Make the replay."""
-        self._replay_sampler = ReplaySampler(
-            self.config, task, self.policy.head.stored_dtype, self.policy.preprocessor, self.communicator
-        )
+        self._replay_sampler = ReplaySampler(self.config, task, self.policy, self.communicator)
         self.register_state("replay", self._replay_sampler, Scope.PER_ENVIRONMENT)
 
     @property
@@ -227,7 +225,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
             policy_steps = tf.where(self._update_count % delay == 0, 1, 0)
             ops.repeat(policy_steps, lambda _: policy_step(batch))
 
-        def one_delay(number: tf.Tensor) -> None:
+        def policy_delay_cycle(number: tf.Tensor) -> None:
             """The same as `delay` updates. With no branch between them, XLA can work on policy and critics at once."""
             first = number * delay
             if delay > 1:
@@ -235,18 +233,18 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
             policy_step(critic_step(first + delay - 1))
 
         if updates % delay == 0:
-            ops.repeat(updates // delay, one_delay)
+            ops.repeat(updates // delay, policy_delay_cycle)
         else:
             ops.repeat(updates, one_update)
 
     def _with_targets(self, batch: Transitions) -> Transitions:
         """The batch with its `targets`, by which PopArt has moved."""
         if self.config.clip_targets:
-            extremes = self.learners.max(tf.stack([-tf.reduce_min(batch.rewards), tf.reduce_max(batch.rewards)]))
+            extremes = self.learning_ranks.max(tf.stack([-tf.reduce_min(batch.rewards), tf.reduce_max(batch.rewards)]))
             self._reward_extremes.assign(tf.maximum(self._reward_extremes, extremes))
         targets = self.on_this_rank(lambda: self._clipped_targets(batch))
         if self.config.popart:
-            mean, variance = ops.masked_moments(targets, tf.ones_like(targets, tf.bool), self.learners.sum)
+            mean, variance = ops.masked_moments(targets, tf.ones_like(targets, tf.bool), self.learning_ranks.sum)
             output_layers = [critic.output_layer for critic in self.critics + self.target_critics]
             self.on_this_rank(lambda: self.popart.update(mean, variance, output_layers))
         return batch._replace(targets=targets)
@@ -275,13 +273,13 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
             relabelled = batch.observations | {"desired_goal": batch.observations["achieved_goal"]}
             self.update_statistics(relabelled, batch.mask)
 
-    def _adapt(self, noise: ParameterNoise) -> None:
+    def _adapt_parameter_noise(self, noise: ParameterNoise) -> None:
         """Adapt the parameter noise once for each multiple of `ADAPT_EVERY` that this round's updates have passed."""
         updates_now = int(read(self._update_count))
         updates_before = updates_now - self.config.updates_per_round
         for _ in range(updates_now // ADAPT_EVERY - updates_before // ADAPT_EVERY):
             squares = noise.squared_distances(self._replay_sampler.sample(self.rng).observations, self.rng)
-            total, count = self.learners.sum(np.array([squares.sum(), len(squares)], float))
+            total, count = self.learning_ranks.sum(np.array([squares.sum(), len(squares)], float))
             distance = math.sqrt(total / count)
             noise.adapt(distance)
             self.record({"param_noise_distance": distance})

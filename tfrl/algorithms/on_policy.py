@@ -28,7 +28,7 @@ from tfrl.models.factory import NetworkFactory
 from tfrl.models.heads import Distribution, Head, StochasticHead
 from tfrl.models.networks import Critic, Network, Policy
 from tfrl.models.value_heads import ScalarValueHead
-from tfrl.run.rollout_files import RolloutFiles
+from tfrl.run.rollout_files import write_rollout
 from tfrl.trainer import compiled
 
 
@@ -58,8 +58,8 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
         batch = self.rollout(self.config.rollout_steps, self.config.finishes_episodes)
         if self.config.sequence_model == "snail":
             self._check_fits_snail(batch)
-        if self._rollout_files is not None:
-            self._rollout_files.write(batch, self.steps)
+        if self.config.keep_episodes and self.config.run_dir is not None:
+            write_rollout(self.config.run_dir, self.steps, batch, self.env_task, self.communicator)
         return batch
 
     def update(self, batch: Rollout) -> Metrics | None:
@@ -138,7 +138,6 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
     def build_networks(self, factory: NetworkFactory, head: Head) -> None:
         """The policy, and a critic or another baseline."""
         config = self.config
-        self._task = factory.task
         self.policy = factory.policy(head)
         popart = self._make_popart()
         self.critic = None
@@ -162,9 +161,6 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
         config = self.config
         if config.keep_episodes and "keep_episodes" in self.given_settings and config.run_dir is None:
             raise UsageError("keep_episodes needs a run_dir to keep them in.")
-        self._rollout_files = None
-        if config.keep_episodes and config.run_dir is not None:
-            self._rollout_files = RolloutFiles(config.run_dir, task, self.communicator)
         if self._baseline is not None:
             self._baseline.warn_of_unsaved()
 
@@ -191,7 +187,7 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
     def _learn(
         self, batch: Rollout, policy_plan: Plan, critic_plan: Plan, baseline_values: _Values | None = None
     ) -> tf.Tensor:
-        """The whole update. Returns the returns, for a baseline to fit."""
+        """The whole update. The result is `batch.returns`, for a baseline to fit."""
         batch = self._process_and_scale(zero_padding(batch))
         networks = [self.policy] if self.critic is None else [self.policy, self.critic]
         computed, features = self.on_this_rank(lambda: self._compute_advantages(batch, baseline_values))
@@ -225,7 +221,8 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
                 )
                 cache.put(critic, batch, features)
                 critic_features = [features]
-                values = _Values(self.values(batch), critic.value_head.mean(critic.output_layer(next_features)[..., 0]))
+                next_outputs = critic.output_layer(next_features)[..., 0]
+                values = _Values(current=self.values(batch), next=critic.value_head.mean(next_outputs))
             parameters = self.parameters(batch)
             policy_features = cache.get(self.policy, batch, self.memory_of(self.policy, batch))
 
@@ -235,7 +232,8 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
             )
 
         advantages = advantages_for(config.gae_lambda)
-        returns = values.current + (advantages if config.value_target == "gae" else advantages_for(1.0))
+        target_advantages = advantages if config.value_target == "gae" else advantages_for(1.0)
+        returns = values.current + target_advantages
         fields = {
             "values": values.current,
             "advantages": advantages,
@@ -302,7 +300,7 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
         if batch.state is None or not config.batch_size:
             return config.batch_size
         mean_length = math.ceil(int(batch.valid_steps * self.communicator.size) / config.num_envs)
-        row_length = padded_length(mean_length, config.rollout_steps, self._task.time_limit)
+        row_length = padded_length(mean_length, config.rollout_steps, self.env_task.time_limit)
         return max(1, round(config.batch_size / row_length))
 
     def _value_network(self) -> Critic:
@@ -312,7 +310,7 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
 
     def _flat_features(self, observations: Nested) -> tf.Tensor:
         """Normalised observations with all their parts in the last axis, for a baseline."""
-        layout = self._task.observations
+        layout = self.env_task.observations
         flat_parts = []
         for part, values in zip(layout.parts, layout.split(self.normalize(observations)), strict=True):
             own_axes = 1 if part.is_one_hot else max(len(part.shape), 1)
@@ -335,7 +333,7 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
 
     def _check_fits_snail(self, batch: Rollout) -> None:
         """Beyond the length that it was built for, SNAIL would act on less of an episode than it is trained on."""
-        bound = self._task.time_limit
+        bound = self.env_task.time_limit
         if self.communicator.max(batch.episode_steps[batch.mask].max()) >= bound:
             raise UsageError(
                 f"SNAIL was built for episodes of at most {bound} steps, and one was longer. "

@@ -83,7 +83,9 @@ class OwnedGlobalGenerators:
         self._rank = rank
 
     def state(self) -> State:
-        return {"rank": self._rank} | GlobalGenerators.state() if GlobalGenerators.owned else None
+        if not GlobalGenerators.owned:
+            return None
+        return {"rank": self._rank} | GlobalGenerators.state()
 
     def load_state(self, state: State) -> None:
         # A rank that the stored run did not have keeps its own seed.

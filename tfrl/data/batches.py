@@ -16,7 +16,7 @@ BatchT = TypeVar("BatchT", "Rollout", "Transitions")
 #: The default of a field that tfrl fills in before a hook can read it, and whose type therefore leaves out `None`.
 _FILLED_LATER: Any = None
 #: The fields that do not have an entry for each step.
-_PER_BATCH = ("valid_steps", "progress", "random", "infos", "weight", "state")
+_PER_BATCH = ("valid_steps", "progress", "random", "infos", "rank_share", "state")
 
 
 class Rollout(NamedTuple):
@@ -101,7 +101,7 @@ class Transitions(NamedTuple):
     #: What `critic_target` returned, clipped. It is filled in before the losses run.
     targets: Array = _FILLED_LATER
     #: This rank's share of the minibatch, relative to an equal one.
-    weight: float = 1.0
+    rank_share: float = 1.0
 
     def mean(self, values: Array) -> tf.Tensor:
         """The mean over the batch. Under MPI, the average of the ranks' results is the global mean."""
@@ -112,7 +112,7 @@ class Transitions(NamedTuple):
                 f"batch.mean takes a value for each of {size} transitions, not shape {tensor.shape}. "
                 "Combining [batch, 1] with [batch] gives [batch, batch], so drop the last axis first."
             )
-        return tf.reduce_mean(tensor) * self.weight
+        return tf.reduce_mean(tensor) * self.rank_share
 
     def map_steps(self, function: Callable[[Array], Array]) -> "Transitions":
         """The batch with `function` applied to every array that has an entry for each transition."""

@@ -15,7 +15,7 @@ from tfrl.ops.loops import repeat
 from tfrl.ops.random import Random
 
 #: The index that fills the unused places of a minibatch.
-NO_UNIT = -1
+PADDING_INDEX = -1
 
 
 class Plan(NamedTuple):
@@ -59,15 +59,15 @@ def plan_minibatches(
     usual_size = math.ceil(size * rows / num_envs)
     padded_size = bucket(units_per_minibatch, usual_size)
 
-    shuffled = np.full((passes, padded_size * minibatch_count), NO_UNIT, np.int32)
+    shuffled = np.full((passes, padded_size * minibatch_count), PADDING_INDEX, np.int32)
     shuffled[:, : len(units)] = rng.permuted(np.tile(units, (passes, 1)), axis=1)
     # Units are dealt out like cards, and each rank continues where the one before stopped. So no minibatch is empty.
     dealt = shuffled.reshape(passes, padded_size, minibatch_count).swapaxes(1, 2)
-    indices = np.full((passes, max_minibatches, padded_size), NO_UNIT, np.int32)
+    indices = np.full((passes, max_minibatches, padded_size), PADDING_INDEX, np.int32)
     indices[:, :minibatch_count] = np.roll(dealt, units_by_rank[: communicator.rank].sum(), 1)
 
     steps_in_unit = mask.sum(1) if by_rows else mask.ravel()
-    own_steps = np.where(indices == NO_UNIT, 0, steps_in_unit[indices]).sum(-1)
+    own_steps = np.where(indices == PADDING_INDEX, 0, steps_in_unit[indices]).sum(-1)
     valid_steps = communicator.mean(own_steps.astype(np.float32))
     return Plan(rng.integers(2**62, size=(passes, max_minibatches)), np.int32(minibatch_count), indices, valid_steps)
 
@@ -107,5 +107,5 @@ def _minibatch(batch: Rollout, plan: Plan, pass_index: tf.Tensor, index: tf.Tens
         batch = batch.map_steps(lambda x: tf.gather(tf.reshape(x, [-1, 1, *x.shape[2:]]), safe_units))
     else:
         batch = batch.map_steps(lambda x: tf.gather(x, safe_units))._replace(state=tf.gather(batch.state, safe_units))
-    mask = batch.mask & (units != NO_UNIT)[:, None]
+    mask = batch.mask & (units != PADDING_INDEX)[:, None]
     return batch._replace(mask=mask, valid_steps=look_up(plan.valid_steps))

@@ -17,37 +17,39 @@ from tfrl.data.replay import Replay, ReplayBuffer, ReplayFormat
 from tfrl.distributed.communicator import Communicator
 from tfrl.distributed.machine import memory_limit
 from tfrl.envs.task import Task
-from tfrl.models.preprocessor import Preprocessor
+from tfrl.models.networks import Policy
+from tfrl.models.off_policy_heads import OffPolicyHead
 
 #: A round whose samples are larger than this, as with images, is split into several calls.
 CALL_BYTES = 64 * 2**20
 
 
 class ReplaySampler:
-    """Under `sync="gradients"` each rank keeps the rings of its own environments. Otherwise rank 0 keeps all."""
+    """The replay that off-policy settings describe, with hindsight and MPI. Make it in `Trainer.prepare_training`.
+
+        self.sampler = tfrl.ReplaySampler(self.config, task, self.policy, self.communicator)
+        self.register_state("replay", self.sampler, tfrl.Scope.PER_ENVIRONMENT)
+
+    Under `sync="gradients"` each rank keeps the rings of its own environments. Otherwise rank 0 keeps all.
+    """
 
     def __init__(
-        self,
-        config: OffPolicyConfig,
-        task: Task,
-        action_dtype: np.dtype,
-        preprocessor: Preprocessor,
-        communicator: Communicator,
+        self, config: OffPolicyConfig, task: Task, policy: Policy[OffPolicyHead], communicator: Communicator
     ) -> None:
         self._config = config
         self._time_limit = task.time_limit
-        self._preprocessor = preprocessor
+        self._preprocessor = policy.preprocessor
         self._communicator = communicator
         self._is_central = config.sync == "experience"
-        learners = Communicator() if self._is_central else communicator
-        if config.batch_size < learners.size:
-            raise UsageError(f"{learners.size} workers cannot share batch_size={config.batch_size}. Raise it.")
-        self._batch_size = len(learners.share(config.batch_size))
-        self._weight = self._batch_size * learners.size / config.batch_size
+        learning_ranks = Communicator() if self._is_central else communicator
+        if config.batch_size < learning_ranks.size:
+            raise UsageError(f"{learning_ranks.size} workers cannot share batch_size={config.batch_size}. Raise it.")
+        self._batch_size = len(learning_ranks.share(config.batch_size))
+        self._rank_share = self._batch_size * learning_ranks.size / config.batch_size
         self._capacity = config.buffer_size // config.num_envs
         self._hindsight = Hindsight(task, config.her_k, config.her_strategy) if config.her else None
         mask_size = task.actions.mask_size if config.action_masks else 0
-        self._format = ReplayFormat(task.observations, action_dtype, mask_size, config.her)
+        self._format = ReplayFormat(task.observations, policy.head.stored_dtype, mask_size, config.her)
 
         source = ReplayBuffer if config.replay_buffer is None else find(config.replay_buffer, "replay_buffer")
         self._is_built_in = isinstance(source, type) and issubclass(source, ReplayBuffer)
@@ -56,7 +58,7 @@ class ReplaySampler:
         self.check_memory(config.total_steps)
         only_collects = self._is_central and communicator.rank > 0
         #: `None` on a rank that only collects.
-        self.buffer = None if only_collects else self._make_buffer(source, len(learners.share(config.num_envs)))
+        self.buffer = None if only_collects else self._make_buffer(source, len(learning_ranks.share(config.num_envs)))
 
     def check(self, rollout: Rollout) -> None:
         """Refuse a rollout that relabelling would contradict."""
@@ -79,7 +81,7 @@ class ReplaySampler:
         batch = batch._replace(
             observations=self._preprocessor.as_inputs(batch.observations),
             next_observations=self._preprocessor.as_inputs(batch.next_observations),
-            weight=self._weight,
+            rank_share=self._rank_share,
         )
         return batch.map_steps(np.ascontiguousarray)
 
@@ -108,13 +110,15 @@ class ReplaySampler:
             )
 
     def state(self) -> list[State]:
+        """The rings that this rank keeps."""
         return [] if self.buffer is None else self.buffer.state()
 
     def load_state(self, rings: list[State]) -> None:
+        """Replace the contents by this rank's entry of `split_by_rank`."""
         if self.buffer is not None:
             self.buffer.load_state(rings)
 
-    def share_out(self, rings: list[State]) -> list[list[State]]:
+    def split_by_rank(self, rings: list[State]) -> list[list[State]]:
         """All stored rings, divided among the ranks of this job."""
         ranks = range(self._communicator.size)
         if self._config.replay_buffer is None and len(rings) != self._config.num_envs:

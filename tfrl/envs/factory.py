@@ -33,9 +33,9 @@ class EnvFactory:
         check_no_normalizer(first, refuse=config.check_env)
         self.task = Task.of(first, config)
 
-    def for_training(self, indices: range, keep_infos: bool) -> EnvBatch:
-        """The environments with these global indices."""
-        if self.has_one_instance and len(indices) > 1:
+    def for_training(self, indices: range, ranks: int, keep_infos: bool) -> EnvBatch:
+        """The environments with these global indices, which are the share of one of `ranks`."""
+        if self.has_one_instance and self._config.num_envs > ranks:
             raise UsageError(
                 f"num_envs={self._config.num_envs} needs more than one instance. {_PASS_A_FUNCTION}, or set num_envs=1."
             )

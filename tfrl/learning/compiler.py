@@ -11,8 +11,8 @@ import tensorflow as tf
 from tfrl.common.errors import UsageError
 from tfrl.common.garbage import garbage_collection_paused
 from tfrl.distributed.communicator import Communicator
-from tfrl.learning.frozen import FrozenAttributes
 from tfrl.learning.hook_errors import explain_trace_errors
+from tfrl.learning.traced_constants import TracedConstants
 from tfrl.ops.random import Random
 
 T = TypeVar("T")
@@ -20,13 +20,13 @@ T = TypeVar("T")
 
 class _Trace(NamedTuple):
     function: tf.types.experimental.ConcreteFunction
-    frozen: FrozenAttributes
+    constants_read: TracedConstants
 
 
 class Compiler:
-    """An update is one `tf.function`, made of local sections that are joined by sums over ranks.
+    """An update is one `tf.function`, made of parts that run `on_this_rank`, joined by sums over ranks.
 
-    Where it can be, all of it is one XLA program. Otherwise each local section is, within a plain graph.
+    Where it can be, all of it is one XLA program. Otherwise each of those parts is, within a plain graph.
     """
 
     def __init__(self, use_xla: bool, run_eagerly: bool, ranks: Communicator) -> None:
@@ -50,19 +50,19 @@ class Compiler:
         signature = [(tuple(tensor.shape), tensor.dtype) for tensor in tensors]
         key = (function, _structure(arguments), *constants, *signature)
         if trace := self._traces.get(key):
-            trace.frozen.check()
+            trace.constants_read.check()
             return cast(T, trace.function(*tensors))
 
         of_tensors = _as_function_of_tensors(function, tf.nest.pack_sequence_as(arguments, placeholders))
         if self._run_eagerly:
             return of_tensors(*tensors)
-        frozen = FrozenAttributes()
-        with garbage_collection_paused(), frozen.watching():
+        constants_read = TracedConstants()
+        with garbage_collection_paused(), constants_read.watching():
             traced, result = self._first_call(of_tensors, tensors)
-        self._traces[key] = _Trace(traced, frozen)
+        self._traces[key] = _Trace(traced, constants_read)
         return result
 
-    def local_section(self, function: Callable[[], T]) -> T:
+    def on_this_rank(self, function: Callable[[], T]) -> T:
         """Run a part of an update that involves no other rank."""
         if self.is_one_program or not self._use_xla or tf.executing_eagerly():
             return function()
@@ -80,7 +80,7 @@ class Compiler:
             return traced, traced(*tensors)
         except tf.errors.OpError as error:
             if self.is_one_program and self._rank_count > 1:
-                # XLA refused it before anything ran. Local sections make the same sums, so no other rank need know.
+                # XLA refused it before anything ran. Separate parts make the same sums, so no other rank need know.
                 self.is_one_program = False
                 return self._first_call(function, tensors)
             unsupported = re.search(r"unsupported operations .* on XLA_\w+: (?P<operation>\w+)", error.message)

@@ -48,14 +48,15 @@ class Learner:
         self._prepare_optimizer(optimizer, unique, name)
         trainable = [variable for variable in unique if variable.trainable]
         if not trainable:
-            return self.compiler.local_section(lambda: self._record_loss(loss_function, name))
+            return self.compiler.on_this_rank(lambda: self._record_loss(loss_function, name))
         is_alone = self._ranks.size == 1
 
         def differentiate() -> tuple[tf.Tensor | list[tf.Tensor], Metrics]:
             gradients, metrics = self._local_gradients(loss_function, trainable, name)
-            return gradients if is_alone else flatten(gradients), metrics
+            to_sum = gradients if is_alone else flatten(gradients)
+            return to_sum, metrics
 
-        gradients, metrics = self.compiler.local_section(differentiate)
+        gradients, metrics = self.compiler.on_this_rank(differentiate)
         summed = self._ranks.sum(gradients)
 
         def apply() -> None:
@@ -65,7 +66,7 @@ class Learner:
             # MpiAdam's own `apply` would average them again.
             getattr(optimizer, "apply_reduced", optimizer.apply)(scaled, trainable)
 
-        self.compiler.local_section(apply)
+        self.compiler.on_this_rank(apply)
         return metrics
 
     def flat_gradient(
@@ -81,7 +82,7 @@ class Learner:
         return loss_and_gradient[0], loss_and_gradient[1:]
 
     def over_ranks(self, function: Callable[[], tf.Tensor]) -> tf.Tensor:
-        return self._ranks.mean(self.compiler.local_section(function))
+        return self._ranks.mean(self.compiler.on_this_rank(function))
 
     def finish_update(self, steps: int) -> None:
         """Raise if a loss was not finite, or used a weight that nothing optimises."""

@@ -9,8 +9,8 @@ import keras
 import tensorflow as tf
 
 from tfrl.common.messages import notice
-from tfrl.learning.frozen import are_equal
 from tfrl.learning.inventory import Inventory
+from tfrl.learning.traced_constants import are_equal
 from tfrl.models.layers import layers_of
 
 T = TypeVar("T")
@@ -25,12 +25,12 @@ class Traces:
         self._inventory = inventory
         self._warn = warn
         self._changes = 0
-        self._forgetters: list[Callable[[], None]] = []
+        self._on_forget: list[Callable[[], None]] = []
         self._note_options()
 
     def on_forget(self, forget: Callable[[], None]) -> None:
         """Have `forget` called whenever traces must be dropped."""
-        self._forgetters.append(forget)
+        self._on_forget.append(forget)
 
     def cached(self, make: Callable[[], T]) -> Callable[[], T]:
         """A function that returns what `make` returned, and calls it again whenever that is out of date."""
@@ -45,7 +45,7 @@ class Traces:
 
     def forget(self) -> None:
         """Have everything traced again, with what layers and optimizers hold now."""
-        for forget in self._forgetters:
+        for forget in self._on_forget:
             forget()
         self._note_options()
 

@@ -21,6 +21,8 @@ from tfrl.run.registry import Sections
 
 #: NumPy's own limit is too low for a record with hundreds of fields.
 MAX_HEADER_BYTES = 2**24
+#: The header of a member of a zip. It ends with the lengths of the two fields between it and the data.
+_LOCAL_HEADER = struct.Struct("<26xHH")
 
 
 class DamagedCheckpoint(UsageError):
@@ -68,11 +70,9 @@ def read_checkpoint(path: Path, names: Collection[str]) -> Checkpoint:
                 return Checkpoint(read_format_1(read_member, names), version)
             return Checkpoint({name: read_member(name) for name in names if name in header["sections"]}, version)
     except Exception as error:  # damage reaches zipfile, NumPy and json in many forms
-        is_the_machines_fault = isinstance(error, MemoryError) or getattr(error, "errno", None) not in (
-            None,
-            errno.EINVAL,
-        )
-        if is_the_machines_fault or isinstance(error, UsageError):
+        error_number = getattr(error, "errno", None)
+        is_system_error = isinstance(error, MemoryError) or error_number not in (None, errno.EINVAL)
+        if is_system_error or isinstance(error, UsageError):
             raise
         raise DamagedCheckpoint(f"The checkpoint {path} is damaged ({error}).") from None
 
@@ -94,7 +94,7 @@ def _read_array(file: BinaryIO, archive: zipfile.ZipFile, name: str) -> np.ndarr
             return array
         while stream.read(PIECE_BYTES):  # only to have the checksum compared
             pass
-    # A member's data follows 30 bytes, the last four of which give the lengths of two more fields.
     memory = Disposable(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    start = member.header_offset + 30 + sum(struct.unpack_from("<HH", memory, member.header_offset + 26))
+    name_length, extra_length = _LOCAL_HEADER.unpack_from(memory, member.header_offset)
+    start = member.header_offset + _LOCAL_HEADER.size + name_length + extra_length
     return np.ndarray(shape, dtype, memory, start + header_size)

@@ -46,14 +46,14 @@ class Checkpoints:
         """Load a run, a snapshot or one checkpoint file, and adopt its seed and, unless `keep_budget`, its budget."""
         self.inventory.scan()
         shares: list[Sections] = []
-
-        def read_and_share_out() -> Manifest:
-            names = self.registry.names(inference_only)
-            sections = self._read(source, best, names, inference_only)
-            shares.extend(self.registry.share_out(sections, names))
-            return sections["manifest"]
-
-        stored_settings = self.communicator.on_root(read_and_share_out)["settings"]
+        stored_settings = {}
+        with self.communicator.together():
+            if self.communicator.rank == 0:
+                names = self.registry.names(inference_only)
+                sections = self._read(source, best, names, inference_only)
+                shares = self.registry.split_by_rank(sections, names)
+                stored_settings = sections["manifest"]["settings"]
+        stored_settings = self.communicator.broadcast(stored_settings)
         try:
             self.registry.load(self.communicator.scatter(shares))
         except StateMismatch as error:

@@ -20,6 +20,12 @@ from tfrl.models.layers import check_weights_are_finite
 from tfrl.reporting.video import filming
 from tfrl.run.interrupts import Interrupts
 
+#: Evaluation makes a copy of the environment for each so many episodes, within the limits below.
+EPISODES_PER_COPY = 20
+MIN_COPIES = 5
+MAX_COPIES = 256
+MAX_COPIES_WITH_IMAGES = 8
+
 
 @dataclasses.dataclass(frozen=True)
 class Evaluator:
@@ -80,5 +86,6 @@ class Evaluator:
         if self.config.eval_every == 0:  # the run has never needed more, and a simulator may not allow more
             return min(episodes, num_envs)
         has_images = any(part.is_image for part in self.agent.observations.parts)
-        worthwhile = min(episodes // 20, 8 if has_images else 256)
-        return min(episodes, max(num_envs, 5, worthwhile))
+        most = MAX_COPIES_WITH_IMAGES if has_images else MAX_COPIES
+        copies = max(num_envs, MIN_COPIES, min(episodes // EPISODES_PER_COPY, most))
+        return min(episodes, copies)

@@ -164,7 +164,9 @@ class RunFolder:
                 notice(f"{' '.join(damage)} Using the earlier {path.name} instead.")
             self._reconcile_with_config_file(checkpoint.sections["manifest"]["settings"])
             return checkpoint
-        raise UsageError(" ".join(damage)) if damage else self._no_checkpoint()
+        if damage:
+            raise UsageError(" ".join(damage))
+        raise self._no_checkpoint()
 
     def check_has_checkpoint(self) -> None:
         if not self.checkpoints():

@@ -14,11 +14,11 @@ from tfrl.common.errors import CollectionInterrupted
 from tfrl.common.messages import notice
 
 #: Seconds after a signal until a rollout or an evaluation is interrupted at its next step.
-GRACE = 1.0
+GRACE_SECONDS = 1.0
 #: Seconds until it is interrupted within a step. After as many more, the run is saved from another thread.
-HANG = 3.0
+HANG_SECONDS = 3.0
 #: Seconds that a process then gets to close its environments as it exits.
-CLOSING = 5
+CLOSING_SECONDS = 5
 
 #: Functions that undo the present changes to this process's handling of signals.
 _undo: list[Callable[[], object]] = []
@@ -92,7 +92,7 @@ class Interrupts:
 
     def check(self) -> None:
         """Interrupt the work in progress if a signal has waited long enough for it."""
-        if self.signal and time.monotonic() - self._since > GRACE:
+        if self.signal and time.monotonic() - self._since > GRACE_SECONDS:
             raise CollectionInterrupted
 
     def raise_pending(self) -> None:
@@ -105,7 +105,7 @@ class Interrupts:
             raise KeyboardInterrupt
         if number:
             if self._hung:  # closing the environment may hang too
-                atexit.register(signal.alarm, CLOSING)
+                atexit.register(signal.alarm, CLOSING_SECONDS)
             raise SystemExit(128 + number)
 
     def _handle(self, number: int) -> None:
@@ -118,7 +118,7 @@ class Interrupts:
         if not self.signal:
             self.signal = number
             self._since = time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() - self._since > 2 * GRACE:
+        elif number == signal.SIGINT and time.monotonic() - self._since > 2 * GRACE_SECONDS:
             raise KeyboardInterrupt
 
     def _watch(self, reader: socket.socket, finished: threading.Event, save: Callable[[], None]) -> None:
@@ -128,7 +128,7 @@ class Interrupts:
             if not (received := reader.recv(1)):
                 return
             number = received[0]
-        if finished.wait(HANG):
+        if finished.wait(HANG_SECONDS):
             return
         while not self._breakable:  # an update or a save is in progress, and will end by itself
             if finished.wait(0.1):
@@ -136,7 +136,7 @@ class Interrupts:
         self.signal = self.signal or number
         self._hung = True
         signal.pthread_kill(threading.main_thread().ident or 0, number)
-        if finished.wait(HANG) or number == signal.SIGINT:  # Ctrl-C must not end a notebook's kernel
+        if finished.wait(HANG_SECONDS) or number == signal.SIGINT:  # Ctrl-C must not end a notebook's kernel
             return
         with self._leaving_breakable:
             if self._breakable:

@@ -71,7 +71,8 @@ class Run:
 
     def train(self) -> None:
         with self.interrupts.deferred(self._save_while_hung), self._folder_held(), self._logs_open():
-            with contextlib.suppress(CollectionInterrupted), self.callbacks.training():  # a callback may be evaluating
+            # A signal can also interrupt a callback's own call of `evaluate`.
+            with contextlib.suppress(CollectionInterrupted), self.callbacks.training():
                 self._train_and_save()
             self._amend_row()
         self.interrupts.raise_pending()
@@ -84,7 +85,7 @@ class Run:
     def _train_and_save(self) -> None:
         folder = self.folder
         if folder is not None and self.state.steps and not self.communicator.on_root(folder.checkpoints):
-            self._checkpoint()  # a run that begins from another must not restart from nothing
+            self._checkpoint()  # the state was restored from elsewhere, and a kill must not send it back to step 0
         try:
             self._iterate()
         except BaseException as error:
@@ -164,7 +165,7 @@ class Run:
         results = self.evaluator.evaluate_together(self.state.config.seed) if self._evaluation_is_due() else []
         self.logbook.recorder.record(self.algorithm.row_metrics())
         row = self.logbook.close_row(self.state.steps, results)
-        if len(self.logbook.history["steps"]) % COMPARE_EVERY == 1:
+        if len(self.logbook.history["steps"]) % COMPARE_EVERY == 1:  # from the first row on
             self._compare_ranks()
         with self.communicator.together():
             for log in self.logs:
@@ -178,7 +179,9 @@ class Run:
 
     def _amend_row(self) -> None:
         """What callbacks have recorded belongs to the last row, unless steps have been taken since."""
-        if 0 < self.logbook.logged_steps == self.state.steps and (additions := self.logbook.amend_row()):
+        if self.state.steps == 0 or self.state.steps > self.logbook.logged_steps:
+            return
+        if additions := self.logbook.amend_row():
             with self.communicator.together():
                 for log in self.logs:
                     log.amend(additions)
@@ -233,7 +236,7 @@ class Run:
     def _save_while_hung(self) -> None:
         """Make the calls that the main thread would, if it could leave the environment's step that it is in."""
         with contextlib.suppress(CollectionInterrupted), self.communicator.together():
-            raise CollectionInterrupted
+            raise CollectionInterrupted  # the other ranks are waiting to hear how this one's rollout ended
         self._should_stop_or_save()
         self._checkpoint()
 
@@ -244,7 +247,11 @@ class Run:
                 self.algorithm.export(folder.export_folder)
 
     def _compare_ranks(self) -> None:
-        if self.communicator.size > 1 and len(set(self.communicator.gather_all(self.inventory.digest()))) > 1:
+        if self.communicator.size == 1:
+            return
+        self.inventory.scan()
+        digests = self.communicator.gather_all(self.inventory.digest())
+        if len(set(digests)) > 1:
             raise UsageError(
                 f"The ranks' weights differ at step {self.state.steps:,}. A hook changes a variable from one "
                 "rank's data: use self.minimize, or average the value with self.communicator.mean first."

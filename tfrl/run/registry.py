@@ -27,10 +27,10 @@ class ChecksState(Protocol):
 
 
 @runtime_checkable
-class SharesOut(Protocol):
+class SplitsByRank(Protocol):
     """A per-environment part whose entries do not simply follow their environments."""
 
-    def share_out(self, entries: list[State], /) -> list[list[State]]:
+    def split_by_rank(self, entries: list[State], /) -> list[list[State]]:
         """For each rank, what it is to load from all ranks' stored entries."""
 
 
@@ -78,7 +78,7 @@ class StateRegistry:
             sections[name] = states
         return sections
 
-    def share_out(self, sections: Sections, names: Iterable[str]) -> list[Sections]:
+    def split_by_rank(self, sections: Sections, names: Iterable[str]) -> list[Sections]:
         """For each rank, what it is to load from the sections with these `names`."""
         by_name = {name: self._shares(self._entries[name], sections[name]) for name in names}
         return [{name: shares[rank] for name, shares in by_name.items()} for rank in range(self._communicator.size)]
@@ -97,8 +97,8 @@ class StateRegistry:
             return [section for _ in ranks]
         if entry.scope is Scope.PER_RANK:
             return [section[rank % len(section)] for rank in ranks]
-        if isinstance(entry.part, SharesOut):
-            return entry.part.share_out(section)
+        if isinstance(entry.part, SplitsByRank):
+            return entry.part.split_by_rank(section)
         # Environments that the stored run did not have get no entry.
         indices = [self._communicator.share(self._num_envs, rank) for rank in ranks]
         return [section[own.start : own.stop] for own in indices]

@@ -29,7 +29,8 @@ def check_replaceable(folder: Path, format: str) -> None:
     files = {name for name in _files(folder) if not _LITTER.fullmatch(name)}
     if folder.is_file() or files - set(_note(folder).get("files", ())):
         raise UsageError(f"{folder} holds something other than an export, which would be lost. Choose a new folder.")
-    if files and (LITERT_FILE in files) != (format == "litert"):
+    stored_format = "litert" if LITERT_FILE in files else "savedmodel"
+    if files and stored_format != format:
         raise UsageError(f"{folder} holds an export in the other format, which would be lost. Choose a new folder.")
 
 

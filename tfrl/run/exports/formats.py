@@ -86,7 +86,8 @@ def _saved_in_memory(signatures: dict[str, Signature], weights: list[keras.Varia
     module = tf.Module()
     module.weights = [tf.Variable(w.value, trainable=False, name=f"weight_{i}") for i, w in enumerate(weights)]
     functions = {name: _trace(each, weights, module.weights) for name, each in signatures.items()}
-    module.captured = list({id(v): v for function in functions.values() for v in function.variables}.values())
+    captured = {id(variable): variable for function in functions.values() for variable in function.variables}
+    module.captured = list(captured.values())
     folder = f"ram://tfrl-{uuid.uuid4().hex}"
     try:
         tf.saved_model.save(module, folder, functions, tf.saved_model.SaveOptions(experimental_custom_gradients=False))

@@ -11,7 +11,7 @@ from tfrl.run.manifest import may_be_image
 from tfrl.run.registry import Sections
 
 #: The attributes of the off-policy family that have another name now.
-RENAMED_ATTRIBUTES = {
+_RENAMED_OFF_POLICY = {
     "_updates": "_update_count",
     "_noise_sigma": "_parameter_noise_sigma",
     "_reference": "_reference_batch",
@@ -27,19 +27,23 @@ def read_format_1(read_member: Callable[[str], State], names: Collection[str]) -
             part["image_layout"] = layout
     run = {"steps": manifest["steps"], "iterations": manifest["iterations"], "best_return": -np.inf, "rate_factor": 1.0}
     sections = {"manifest": manifest, "run": run}
+    renamed = _RENAMED_OFF_POLICY if "buffer_size" in manifest["settings"] else {}
     if "weights" in names:
         model = read_member("model")
-        sections |= {"weights": {"values": model["weights"], "frozen": []}, "baseline": model["objects"]}
+        sections |= {
+            "weights": {"values": _with_keys(model["weights"], renamed), "frozen": []},
+            "baseline": model["objects"],
+        }
     if "optimizers" in names:
         training = read_member("training")
-        sections |= _training_sections(training)
+        sections |= _training_sections(training, renamed)
         run |= training["marks"]
     if "replay" in names:
         sections["replay"] = read_member("replay")
     return sections
 
 
-def _training_sections(training: State) -> Sections:
+def _training_sections(training: State, renamed: dict[str, str]) -> Sections:
     logbook = training["logbook"]
     logbook["episodes"] = logbook.pop("outcomes")
     return {
@@ -47,12 +51,13 @@ def _training_sections(training: State) -> Sections:
         "logbook": logbook,
         "episodes": [_episode(environment) for environment in training["environments"]],
         "exploration": [environment.get("exploration") for environment in training["environments"]],
-        "attributes": [
-            {RENAMED_ATTRIBUTES.get(name, name): value for name, value in attributes.items()}
-            for attributes in training["attributes"]
-        ],
+        "attributes": [_with_keys(attributes, renamed) for attributes in training["attributes"]],
         "global_generators": [None],
     }
+
+
+def _with_keys(entries: dict[str, State], renamed: dict[str, str]) -> dict[str, State]:
+    return {renamed.get(name, name): value for name, value in entries.items()}
 
 
 def _episode(environment: State) -> State:

@@ -11,7 +11,6 @@ from tfrl.learning.inventory import Inventory
 from tfrl.models.heads import StochasticHead
 from tfrl.models.layers import layers_of
 from tfrl.models.statistics import ImageScaler, Normalizer
-from tfrl.run.migrations.sections import RENAMED_ATTRIBUTES
 from tfrl.run.registry import Sections
 
 
@@ -23,8 +22,7 @@ def upgrade_format_1_weights(sections: Sections, inventory: Inventory) -> None:
     renamed = {old_name: names[identity] for identity, old_name in _old_names(inventory, set(added)).items()}
 
     def present_name(stored_name: str) -> str:
-        name = RENAMED_ATTRIBUTES.get(stored_name, stored_name)
-        return renamed.get(name, name)
+        return renamed.get(stored_name, stored_name)
 
     values = {present_name(name): value for name, value in sections["weights"]["values"].items()}
     values |= {names[identity]: value for identity, value in added.items()}
@@ -41,7 +39,9 @@ def _added_weights(layers: list[keras.Layer]) -> dict[int, np.ndarray]:
     added = {}
     for layer in layers:
         if isinstance(layer, StochasticHead) and layer.normal_count:  # outputs were in the environment's units
-            added[variable_id(layer.action_scale)] = np.outer([0, 1], np.ones(layer.normal_count)).astype(np.float32)
+            centre = np.zeros(layer.normal_count, np.float32)
+            radius = np.ones(layer.normal_count, np.float32)
+            added[variable_id(layer.action_scale)] = np.stack([centre, radius])
         if isinstance(layer, ImageScaler):  # images were scaled by their declared range
             added[variable_id(layer.tops)] = np.full(layer.tops.shape, layer.declared_top, np.float32)
     return added

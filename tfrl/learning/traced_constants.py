@@ -43,7 +43,7 @@ class WatchedAttributes:
             return value
 
 
-class FrozenAttributes:
+class TracedConstants:
     """The numbers, such as `self.steps`, that one trace read from `WatchedAttributes`."""
 
     def __init__(self) -> None:

@@ -27,7 +27,7 @@ WARM_UP_STEPS = 256
 
 
 @dataclasses.dataclass
-class Sampler:
+class RolloutSource:
     """Collects in this rank's share of the environments."""
 
     state: RunState
@@ -49,12 +49,12 @@ class Sampler:
 
     def begin_iteration(self) -> None:
         #: This iteration's rollouts that move the statistics once its update is over.
-        self._unobserved: list[Rollout] = []
+        self._awaiting_statistics: list[Rollout] = []
         #: An iteration that has a rollout is not interrupted, since those steps would be lost.
         self._has_rollout = False
 
     def end_iteration(self) -> None:
-        for batch in self._unobserved:
+        for batch in self._awaiting_statistics:
             self._preprocessor.observe(batch.observations, batch.mask, self.communicator)
             self.batch_norms.observe(batch.observations, batch.mask)
         self.begin_iteration()
@@ -62,7 +62,7 @@ class Sampler:
     def rollout(self, steps: int, whole_episodes: bool, deterministic: bool) -> Rollout:
         """A padded rollout from the policy's own distribution. The first one begins with the warm-up."""
         remaining = steps
-        if self._preprocessor.has_statistics and self.state.iterations == 0 and not self._unobserved:
+        if self._preprocessor.has_statistics and self.state.iterations == 0 and not self._awaiting_statistics:
             warm_up_steps = max(1, min(steps // 2, math.ceil(WARM_UP_STEPS / self.state.config.num_envs)))
             if not whole_episodes:
                 remaining = max(1, steps - warm_up_steps)
@@ -70,7 +70,7 @@ class Sampler:
                 warm_up = self._sample_policy(warm_up_steps, whole_episodes, deterministic)
                 self._preprocessor.observe(warm_up.observations, warm_up.mask, self.communicator)
         batch = self._sample_policy(remaining, whole_episodes, deterministic)
-        self._unobserved.append(batch)
+        self._awaiting_statistics.append(batch)
         self._has_rollout = True
         batch = batch._replace(
             observations=self._preprocessor.as_inputs(batch.observations),
