@@ -69,6 +69,7 @@ def public_functions():
         for member_name, member in inspect.getmembers_static(value) if inspect.isclass(value) else ():
             function = member.fget if isinstance(member, property) else member
             is_ours = inspect.isfunction(function) and function.__module__.startswith("tfrl.")
+            is_ours = is_ours and function.__name__ == member_name  # and not the default of a field
             if is_ours and not member_name.startswith("_"):
                 yield f"{name}.{member_name}", member
 

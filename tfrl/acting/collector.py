@@ -65,16 +65,17 @@ class Collector:
         for time in range(max_steps):
             before_step()
             observations = list(map(np.ndarray.copy, envs.observations))
-            recorder.observations.append(observations)
+            recorder.observations += observations
             inputs = list(map(np.ndarray.astype, observations, dtypes)) if needs_cast else observations
             if has_memory:
-                *outputs, self.memory = behaviour.act([*inputs, self.memory], time)
+                outputs = behaviour.act([*inputs, self.memory], time)
+                self.memory = outputs.pop()
             else:
                 outputs = behaviour.act(inputs, time)
-            recorder.outputs.append(outputs)
+            recorder.outputs += outputs
 
             rewards, ends, infos = envs.step(outputs[:action_parts], rows)
-            recorder.rewards.append(rewards)
+            recorder.rewards.extend(rewards)
             if infos:
                 recorder.infos.append(infos)
             if not ends:

@@ -65,10 +65,10 @@ class EpisodeLog:
             for batch, part in zip(actions, logged.actions, strict=True):
                 batch[row] = part[time]
             try:
-                step = envs.step(actions, [row])
+                rewards, ends, _ = envs.step(actions, [row])
             except Exception:  # an environment that has gone another way may refuse the logged action
                 return False
-            if step.ends or abs(step.rewards[row] - reward) > 1e-9:
+            if ends or abs(rewards[row] - reward) > 1e-9:
                 return False
         return True
 

@@ -1,7 +1,6 @@
 """The steps of one collection, as they are recorded and as arrays."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -76,13 +75,16 @@ class _Fault(NamedTuple):
 
 
 class TrajectoryRecorder:
-    """Lists with an entry for each time, to which the collector appends. `finish` checks and stacks them."""
+    """Lists to which the collector adds at each time. `finish` checks and stacks them.
+
+    They are flat, since keeping a list for each time would set off Python's garbage collector.
+    """
 
     def __init__(self, agent: Agent, envs: EnvBatch, memory: np.ndarray) -> None:
-        self.observations: list[Arrays] = []
+        self.observations: Arrays = []
         #: What the actor returned, without the memory.
-        self.outputs: list[Arrays] = []
-        self.rewards: list[Sequence[float] | np.ndarray] = []
+        self.outputs: Arrays = []
+        self.rewards: list[float] = []
         self.infos: list[dict[int, Info]] = []
         self.ends: list[tuple[int, EpisodeEnd]] = []
         self._agent = agent
@@ -92,15 +94,15 @@ class TrajectoryRecorder:
 
     def finish(self, lengths: np.ndarray) -> Trajectory:
         """The trajectory in which each row took `lengths` steps. It is refused if an environment gave a bad value."""
-        observations = _by_row([*self.observations, self._envs.observations])
+        observations = _by_row(self.observations + self._envs.observations, len(self._envs.observations))
         finals = [np.array(arrays) for arrays in zip(*(end.final_observation for _, end in self.ends), strict=True)]
-        rewards = np.array(self.rewards, np.float64).T
+        rewards = self._rewards_by_row()
         if not all(map(_is_finite, (rewards, *observations, *finals))):
             self._raise_first_nan(observations)
         self._check_discrete_range(observations)
         self._check_discrete_range(finals)
 
-        outputs = _by_row(self.outputs)
+        outputs = _by_row(self.outputs, len(self.outputs) // rewards.shape[1])
         part_count = len(self._agent.actions.parts)
         infos: list[list[Info]] = [[] for _ in lengths]
         for step_infos in self.infos:
@@ -120,7 +122,10 @@ class TrajectoryRecorder:
 
     def raise_if_nan(self) -> None:
         """Raise if an environment has given NaN or infinity so far."""
-        self._raise_first_nan(_by_row(self.observations))
+        self._raise_first_nan(_by_row(self.observations, len(self._envs.observations)))
+
+    def _rewards_by_row(self) -> np.ndarray:
+        return np.array(self.rewards, np.float64).reshape(-1, self._envs.size).T
 
     def _raise_first_nan(self, observations: Arrays) -> None:
         faults = []
@@ -130,7 +135,7 @@ class TrajectoryRecorder:
         for time, end in self.ends:
             finals = zip(self._agent.observations.parts, end.final_observation, strict=False)
             faults += [_Fault(time, end.row, part.name) for part, array in finals if not _is_finite(array)]
-        faults += [_Fault(time, row, "reward") for time, row in np.argwhere(~fits_float32(np.array(self.rewards)))]
+        faults += [_Fault(time, row, "reward") for row, time in np.argwhere(~fits_float32(self._rewards_by_row()))]
         if faults:
             time, row, field = min(faults, key=lambda fault: (fault.time, fault.row))
             raise NumericalError(
@@ -151,9 +156,9 @@ class TrajectoryRecorder:
                 )
 
 
-def _by_row(steps: list[Arrays]) -> Arrays:
-    """From some arrays for each time to one `[row, time, ...]` array for each of them."""
-    return [np.array(arrays).swapaxes(0, 1) for arrays in zip(*steps, strict=True)]
+def _by_row(arrays: Arrays, per_step: int) -> Arrays:
+    """From `per_step` arrays for each time, end to end, to that many arrays of `[row, time, ...]`."""
+    return [np.array(arrays[index::per_step]).swapaxes(0, 1) for index in range(per_step)] if arrays else []
 
 
 def _is_finite(array: np.ndarray) -> bool:

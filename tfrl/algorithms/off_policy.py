@@ -107,7 +107,11 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         return batch
 
     def q_values(
-        self, observations: Nested, actions: "Array | None" = None, target: bool = False, training: bool = False
+        self,
+        observations: Nested,
+        actions: np.ndarray | tf.Tensor | None = None,
+        target: bool = False,
+        training: bool = False,
     ) -> tf.Tensor:
         """Q of each critic, or of each `target`, as `[critic, batch]` in units of scaled reward.
 

@@ -20,12 +20,9 @@ class EpisodeEnd(NamedTuple):
     game_may_continue: bool
 
 
-class StepResult(NamedTuple):
-    #: One for every row. A row that took no step has 0.
-    rewards: Sequence[float] | np.ndarray
-    ends: list[EpisodeEnd]
-    #: The numeric entries of each stepped row's `info`, where the batch was asked to keep them.
-    infos: dict[int, Info]
+#: A reward for every row, which is 0 where it took no step; the episodes that ended; and the numeric entries of each
+#: stepped row's `info`, if the batch keeps them. It is a plain tuple, since making a named one would slow every step.
+StepResult = tuple[Sequence[float] | np.ndarray, list[EpisodeEnd], dict[int, Info]]
 
 
 class EnvBatch(Protocol):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import gymnasium
 import numpy as np
@@ -48,6 +48,7 @@ class SerialEnvs:
         self.info_keys: set[object] = set()
         self._names = names
         self._task = task
+        self._actions_by_row = _action_splitter(task.actions)
         self._keep_infos = keep_infos
         self._max_length = task.wait_limit if cut_long_episodes else math.inf
         self._buffer = ObservationBuffer(task, self.size, masked)
@@ -72,7 +73,7 @@ class SerialEnvs:
         return is_new_game
 
     def step(self, actions: Arrays, rows: Sequence[int]) -> StepResult:
-        env_actions = _actions_by_row(self._task.actions, actions)
+        env_actions = self._actions_by_row(actions)
         rewards = [0.0] * self.size
         ends = []
         infos = {}
@@ -98,7 +99,7 @@ class SerialEnvs:
                 self.info_keys.update(info or ())
             if has_ended:
                 ends.append(self._end_episode(row, bool(terminated), bool(truncated), info))
-        return StepResult(rewards, ends, infos)
+        return rewards, ends, infos
 
     def episode_lengths(self) -> np.ndarray:
         return np.array([episode.length for episode in self._episodes])
@@ -130,18 +131,23 @@ class SerialEnvs:
         return EpisodeEnd(row, terminated, truncated or is_cut, self._buffer.copy_row(row), result, may_continue)
 
 
-def _actions_by_row(layout: Layout, parts: Arrays) -> Sequence[Nested] | np.ndarray:
-    """One action for each row of `parts`, as copies in the space's own types."""
+def _action_splitter(layout: Layout) -> Callable[[Arrays], Sequence[Nested] | np.ndarray]:
+    """A function from the parts of a batch of actions to one action for each row, as copies in the space's types."""
+
+    def split_nested(parts: Arrays) -> list[Nested]:
+        columns = [_in_env_type(part, array) for part, array in zip(layout.parts, parts, strict=True)]
+        # The ellipsis keeps a Box of shape () an array.
+        return [
+            layout.join([column[row] if isinstance(column, list) else column[row, ...] for column in columns])
+            for row in range(len(parts[0]))
+        ]
+
     first = layout.parts[0]
-    is_one_array = not first.path and (first.shape or first.is_discrete)
-    if is_one_array:
-        return _in_env_type(first, parts[0])
-    columns = [_in_env_type(part, array) for part, array in zip(layout.parts, parts, strict=True)]
-    # The ellipsis keeps a Box of shape () an array.
-    return [
-        layout.join([column[row] if isinstance(column, list) else column[row, ...] for column in columns])
-        for row in range(len(parts[0]))
-    ]
+    if isinstance(layout.space, spaces.Discrete):
+        return lambda parts: parts[0].tolist()
+    if first.shape and not first.path:
+        return lambda parts: parts[0].astype(first.env_dtype)
+    return split_nested
 
 
 def _in_env_type(part: Part, array: np.ndarray) -> list[int] | np.ndarray:

@@ -1,6 +1,6 @@
 """The converter to LiteRT, which TensorFlow has announced that it will remove.
 
-Acting through LiteRT makes PPO on one CartPole GAIN_LITERT times as fast. Without the converter, a concrete function
+Acting through LiteRT makes PPO on one CartPole about 9 times as fast. Without the converter, a concrete function
 acts, and only SavedModels can be exported.
 """
 

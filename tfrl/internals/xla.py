@@ -1,8 +1,4 @@
-"""TensorFlow's own bindings of XLA.
-
-Without them, `tfrl.models.dense` is a plain dense layer, and `xla_callback` is not available. Those two
-modules state what they gain.
-"""
+"""TensorFlow's own bindings of XLA. Only `xla_callback` needs them, and it states what they gain."""
 
 import functools
 import importlib
@@ -22,12 +18,6 @@ def is_tracing_for_xla() -> bool:
     return is_available() and tf.__internal__.get_enclosing_xla_context() is not None
 
 
-def optimization_barrier(values: tf.Tensor) -> tf.Tensor:
-    """The identity, across which XLA merges no operations."""
-    (result,) = _operations().optimization_barrier(values)
-    return result
-
-
 def call_module(module: str, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
     """Run a StableHLO module on the CPU. Its results must have the shapes and dtypes of its `inputs`."""
     dtypes = [tensor.dtype for tensor in inputs]
@@ -42,11 +32,7 @@ def _operations() -> ModuleType:
 @functools.cache
 def _has_bindings() -> bool:
     try:
-        needed = [
-            _operations().optimization_barrier,
-            _operations().call_module,
-            tf.__internal__.get_enclosing_xla_context,
-        ]
+        needed = [_operations().call_module, tf.__internal__.get_enclosing_xla_context]
     except (ImportError, AttributeError):
         return False
     return all(map(callable, needed))

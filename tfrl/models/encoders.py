@@ -15,12 +15,9 @@ from tfrl.config.limits import MAX_WIDTH
 from tfrl.config.optional import OptionalSettings
 from tfrl.envs.spaces import Part
 from tfrl.envs.task import Task
-from tfrl.models.dense import Dense
 from tfrl.models.layers import NamedByAttribute, apply_layers
 
 RELU_GAIN = math.sqrt(2)
-#: On-policy layers with fewer units gain less from tfrl's `Dense` than it takes to compile.
-WIDE_LAYER = 256
 
 
 class ImageModel(NamedTuple):
@@ -52,11 +49,9 @@ def dense_layers(sizes: Sequence[int], config: Config, l2: float) -> list[keras.
     """Hidden layers with their activations. `l2` is the weight of ½ ‖kernel‖²."""
     layers: list[keras.Layer] = []
     for size in sizes:
-        is_worth_compiling = config.dense_init == "uniform" or size >= WIDE_LAYER
-        layer_class = Dense if is_worth_compiling else keras.layers.Dense
         if config.dense_init == "orthogonal":
             keras.initializers.Orthogonal()  # Uses up one of Keras's seeds. Without it, every seed gives another run.
-        layer = layer_class(
+        layer = keras.layers.Dense(
             size,
             activation=None if config.layer_norm else config.activation,
             kernel_initializer=dense_initializer(config, RELU_GAIN),
