@@ -94,3 +94,30 @@ def test_it_resumes_exactly():
     for trainer in (first, second):
         iterate(trainer, 2)
     np.testing.assert_array_equal(everything(second), everything(first))
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "message"),
+    [("sample", dict, "tfrl's own"), ("q", lambda inputs: tf.zeros(1), "return a dict")],
+)
+def test_a_mistake_in_a_signature_is_named_before_training(name, function, message):
+    class Mistaken(FittedQ):
+        def signatures(self, agent):
+            return {name: tfrl.Signature(function, agent.input_specs(), [])}
+
+    trainer = Mistaken(Paid, run_dir="run")
+    with pytest.raises(tfrl.UsageError, match=message):
+        trainer.train()
+    assert trainer.steps == 0
+
+
+def test_a_value_with_its_last_axis_is_refused_where_it_would_broadcast_over_a_square_rollout():
+    class Broadcasting(FittedQ):
+        def loss(self, batch):
+            return batch.mean(self.outputs_of(self.critic, batch)[..., :1] - batch.rewards)
+
+        def update(self, batch):
+            self.learn(batch, self.plan_minibatches(batch, passes=1, size=0))
+
+    with pytest.raises(tfrl.UsageError, match="Drop that axis"):
+        iterate(Broadcasting(Paid, num_envs=16))

@@ -271,6 +271,9 @@ class Trainer(WatchedAttributes):
         self._inventory.scan()
         check_schedules_are_present(self._inventory.optimizers)
         self._attributes.warn_of_unsaved()
+        if self._folder is not None:  # a mistake in a signature must not wait for the export at the end of the run
+            for name in self.signatures(self._agent):
+                self._inference().trace(name)
         # Schedules follow `total_steps`, which `more_steps` can raise but not lower.
         schedule_end = budget if more_steps is None else max(self.config.total_steps, budget)
         self._state.config = dataclasses.replace(self.config, total_steps=schedule_end)

@@ -20,13 +20,19 @@ NamedArrays = dict[str, np.ndarray]
 
 
 class Signature(NamedTuple):
-    """A named function that an export holds beside the policy. Return some from `Trainer.signatures`."""
+    """A named function that an export holds beside the policy. Return some from `Trainer.signatures`.
+
+    def value(inputs):
+        return {"value": self.critic(agent.observation_in(inputs))}
+
+    return {"value": tfrl.Signature(value, agent.input_specs(), models=[self.critic])}
+    """
 
     #: From inputs to outputs. Each has a batch axis.
     function: Callable[[Tensors], Tensors]
     #: The inputs, usually from `agent.input_specs()`.
     specs: dict[str, tf.TensorSpec]
-    #: The models whose weights the function reads.
+    #: The models whose weights the function reads. The export checks them for NaN, and names them for serving.
     models: Sequence[keras.Layer]
     #: If false, it is only for `Trainer.call_signature`.
     is_exported: bool = True
@@ -43,6 +49,11 @@ class Inference:
         self._signatures = {"serving_default": Signature(self._act_deterministically, specs, agent.networks)}
         if agent.head.policy_noise_size:
             self._signatures["sample"] = Signature(self._act_by_sampling, specs, agent.networks)
+        for name, signature in other_signatures.items():
+            if name in ("serving_default", "sample", "act"):
+                raise UsageError(f"The signature {name!r} is tfrl's own. Give yours another name.")
+            if not isinstance(signature.models, Sequence):
+                raise UsageError(f"The models of the signature {name!r} must be a list.")
         self._signatures |= other_signatures
         noise_spec = tf.TensorSpec([None, agent.head.noise_size])
         self._signatures["act"] = Signature(self._act, specs | {"noise": noise_spec}, agent.networks, is_exported=False)
@@ -54,12 +65,19 @@ class Inference:
 
     def run(self, name: str, inputs: NamedArrays) -> NamedArrays:
         """Run a signature on arrays that fit it. `act` is the policy with its noise as an input."""
-        function, specs, *_ = self._signatures[name]
-        if name not in self._traced:
-            positional = tf.function(lambda *arrays: function(dict(zip(specs, arrays, strict=True))), autograph=False)
-            self._traced[name] = positional.get_concrete_function(*specs.values())
-        outputs = self._traced[name](*(tf.constant(inputs[key]) for key in specs))
+        outputs = self.trace(name)(*(tf.constant(inputs[key]) for key in self._signatures[name].specs))
         return {key: value.numpy() for key, value in outputs.items()}
+
+    def trace(self, name: str) -> tf.types.experimental.ConcreteFunction:
+        """A signature as a function of its inputs in order."""
+        if name not in self._traced:
+            function, specs, *_ = self._signatures[name]
+            positional = tf.function(lambda *arrays: function(dict(zip(specs, arrays, strict=True))), autograph=False)
+            traced = positional.get_concrete_function(*specs.values())
+            if not isinstance(traced.structured_outputs, dict):
+                raise UsageError(f"The function of the signature {name!r} must return a dict of tensors.")
+            self._traced[name] = traced
+        return self._traced[name]
 
     def call(
         self,

@@ -71,6 +71,8 @@ class Rollout(NamedTuple):
         tensor = tf.convert_to_tensor(values)
         if tuple(tensor.shape[:2]) != tuple(self.mask.shape):
             raise UsageError(f"batch.mean takes a value for each step, {tuple(self.mask.shape)}, not {tensor.shape}.")
+        if is_column_broadcast_with_row(tensor, tuple(self.mask.shape), tf.nest.flatten(self)):
+            raise UsageError(f"batch.mean got shape {tensor.shape}, from a last axis of 1. Drop that axis first.")
         values_per_step = np.float32(tensor.shape[2:].num_elements())
         return masked_sum(tf.cast(tensor, tf.float32), self.mask) / (self.valid_steps * values_per_step)
 
@@ -107,7 +109,9 @@ class Transitions(NamedTuple):
         """The mean over the batch. Under MPI, the average of the ranks' results is the global mean."""
         tensor = tf.cast(values, tf.float32)
         size = self.rewards.shape[0]
-        if size > 1 and (size not in tensor.shape or is_column_broadcast_with_row(tensor, size, tf.nest.flatten(self))):
+        if size > 1 and (
+            size not in tensor.shape or is_column_broadcast_with_row(tensor, (size,), tf.nest.flatten(self))
+        ):
             raise UsageError(
                 f"batch.mean takes a value for each of {size} transitions, not shape {tensor.shape}. "
                 "Combining [batch, 1] with [batch] gives [batch, batch], so drop the last axis first."

@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterable
 import tensorflow as tf
 
 
-def is_column_broadcast_with_row(values: tf.Tensor, batch_size: int, batch_tensors: Iterable[object]) -> bool:
-    """Whether a trace made `values` by combining a column with a row that was computed from `batch_tensors`."""
-    square = (batch_size, batch_size)
-    column = (batch_size, 1)
-    row = (batch_size,)
-    if not tf.is_symbolic_tensor(values) or values.shape != square:
+def is_column_broadcast_with_row(values: tf.Tensor, row: tuple[int, ...], batch_tensors: Iterable[object]) -> bool:
+    """Whether a trace made `values` from a column, and a tensor of shape `row` that came from `batch_tensors`."""
+    square = (*row, row[-1])
+    column = (*row, 1)
+    if square == column or not tf.is_symbolic_tensor(values) or values.shape != square:
         return False
     batch_ids = {id(tensor) for tensor in batch_tensors}
-    for tensor in _ancestors(values, lambda tensor: tensor.shape.rank == 2 and tensor.shape == square):
+    for tensor in _ancestors(values, lambda tensor: tensor.shape.rank == len(square) and tensor.shape == square):
         operands = {tuple(each.shape): each for each in tensor.op.inputs if each.shape.rank is not None}
         if operands.keys() == {column, row}:
             row_ancestors = _ancestors(operands[row], lambda _: True)

@@ -36,6 +36,8 @@ class ReplaySampler:
     def __init__(
         self, config: OffPolicyConfig, task: Task, policy: Policy[OffPolicyHead], communicator: Communicator
     ) -> None:
+        if not isinstance(config, OffPolicyConfig):
+            raise UsageError("A ReplaySampler needs the off-policy settings. Extend tfrl.OffPolicyTrainer.Config.")
         self._config = config
         self._time_limit = task.time_limit
         self._preprocessor = policy.preprocessor
