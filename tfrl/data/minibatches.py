@@ -100,7 +100,7 @@ def _minibatch(batch: Rollout, plan: Plan, pass_index: tf.Tensor, index: tf.Tens
 
     batch = batch._replace(random=Random(look_up(plan.seeds)))
     if plan.indices is None:
-        return batch
+        return batch.map_steps(tf.identity)  # tensors of the loop's own graph, which `batch.mean` can recognise
     units = look_up(plan.indices)
     safe_units = tf.maximum(units, 0)
     if batch.state is None:
