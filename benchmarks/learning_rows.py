@@ -54,6 +54,7 @@ ROWS["mountaincar-ddpg"] = Row(
 for algo, targets in (("trpo", (1800, 2500, 3000)), ("ppo", (2000, 2300, 2800))):
     for task, target in zip(("HalfCheetah", "Hopper", "Walker2d"), targets, strict=True):
         ROWS[f"{task.lower()}-{algo}"] = Row(algo, f"{task}-v5", 1_000_000, target, {"preset": "mujoco"}, episodes=20)
+ROWS["hopper-ppo-envpool"] = ROWS["hopper-ppo"]._replace(settings={"preset": "mujoco", "env_backend": "envpool"})
 for algo in ("td3", "sac"):
     ROWS[f"halfcheetah-{algo}"] = Row(algo, "HalfCheetah-v5", 200_000, 5500, {"preset": "mujoco"}, episodes=20)
 

@@ -3,6 +3,7 @@
 import csv
 import functools
 import json
+import subprocess
 import sys
 
 from benchmarks import peers, results
@@ -19,15 +20,13 @@ TRPO("MlpPolicy", make_vec_env("CartPole-v1", 8), n_steps=256).learn(100_000)
 
 
 def workload_rates(name):
-    def command(python, library):
-        return [python, "-m", "benchmarks.contenders", name, library]
-
     workload = WORKLOADS[name]
-    commands = {library: command(sys.executable, library) for library in ("tfrl", "bare")}
-    if workload.num_envs > 1:
-        commands["tfrl-2"] = [*mpiexec(2), *commands["tfrl"]]
-    peer_libraries = [*peers.SB3, "sbx"] if workload.is_in_sbx else peers.SB3
-    return rates_in_turn(commands | {library: command(peers.python(), library) for library in peer_libraries})
+    contender = ["-m", "benchmarks.contenders", name]
+    commands = {"tfrl": [sys.executable, *contender, "tfrl"]}
+    for library in [*peers.SB3, "sbx"] if workload.is_in_sbx else peers.SB3:
+        for stepping in workload.peer_stepping:
+            commands[f"{library} {stepping}"] = [peers.python(), *contender, library, stepping]
+    return rates_in_turn(commands)
 
 
 def check_solved_and_exported(folder):
@@ -70,6 +69,14 @@ def two_workers(algorithm):
     return rates_in_turn({str(ranks): tfrl_command(algorithm, ranks, env="Hopper-v5") for ranks in (1, 2)})
 
 
+def two_workers_beside_a_busy_process(algorithm):
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            return two_workers(algorithm)
+        finally:
+            busy.kill()
+
+
 def synchronised_step():
     alone = json_from("-m", "benchmarks.probes", "gradient_step")
     together = json_from("-m", "benchmarks.probes", "gradient_step", ranks=2)
@@ -87,6 +94,8 @@ ROWS = {name: functools.partial(workload_rates, name) for name in WORKLOADS} | {
     "quick-answers": quick_answers,
     "workers-trpo": lambda: two_workers("TRPO"),
     "workers-ppo": lambda: two_workers("PPO"),
+    "workers-trpo-shared": lambda: two_workers_beside_a_busy_process("TRPO"),
+    "workers-ppo-shared": lambda: two_workers_beside_a_busy_process("PPO"),
     "synchronised-step": synchronised_step,
     "long-time-limit": long_time_limit,
 }

@@ -1,7 +1,13 @@
-"""Variants of Gymnasium's tasks, as wrappers."""
+"""Variants of Gymnasium's tasks. The peers' Python imports this too."""
+
+import time
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.classic_control import CartPoleEnv
+
+#: The mean time for which a slow simulator's step waits.
+WAIT_SECONDS = 0.004
 
 
 def hide_velocities(env):
@@ -30,3 +36,19 @@ class Wide(gymnasium.Env):
     def step(self, action):
         self._steps += 1
         return self._frames[self._steps % 7], float(action[0]), False, self._steps >= 200, {}
+
+
+class SlowCartPole(CartPoleEnv):
+    """Each step waits, as for a simulator in another program. `uneven` waits are exponentially distributed."""
+
+    def __init__(self, uneven=False, render_mode=None):
+        super().__init__(render_mode=render_mode)
+        self._uneven = uneven
+
+    def step(self, action):
+        time.sleep(self.np_random.exponential(WAIT_SECONDS) if self._uneven else WAIT_SECONDS)
+        return super().step(action)
+
+
+gymnasium.register("Slow-v0", SlowCartPole, max_episode_steps=500)
+gymnasium.register("Uneven-v0", SlowCartPole, max_episode_steps=500, kwargs={"uneven": True})

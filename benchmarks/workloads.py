@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-#: Of on-policy algorithms: the passes over a rollout, and TRPO's iterations of conjugate gradient.
-PASSES = 10
+#: TRPO's iterations of conjugate gradient.
 CG_ITERATIONS = 10
 LEARNING_STARTS = 200
 
@@ -18,6 +17,13 @@ class Workload(NamedTuple):
     #: Of both hidden layers, and of any LSTM.
     width: int = 64
     has_lstm: bool = False
+    #: An on-policy algorithm's passes over a rollout.
+    passes: int = 10
+    #: tfrl's way of stepping the environments.
+    env_workers: int | str = 0
+    env_backend: str = "gymnasium"
+    #: The peers' ways, of which the faster counts: `serial`, `processes` or `vector`.
+    peer_stepping: tuple = ("serial",)
 
     @property
     def is_on_policy(self):
@@ -32,9 +38,15 @@ class Workload(NamedTuple):
         return 2 * (self.num_envs * self.steps if self.is_on_policy else LEARNING_STARTS)
 
 
+HEAVY = {"env_workers": "auto", "peer_stepping": ("serial", "processes")}
+WAITING = {"env_workers": "auto", "peer_stepping": ("processes",)}
+BATCHED = {"env_backend": "vector", "peer_stepping": ("vector",)}
 WORKLOADS = {
-    "trpo": Workload("TRPO", "HalfCheetah-v5", num_envs=8, steps=256, batch_size=128),
-    "ppo": Workload("PPO", "HalfCheetah-v5", num_envs=8, steps=256, batch_size=64),
+    "slow": Workload("PPO", "benchmarks.tasks:Slow-v0", num_envs=16, steps=128, batch_size=64, **WAITING),
+    "uneven": Workload("PPO", "benchmarks.tasks:Uneven-v0", num_envs=16, steps=128, batch_size=64, **WAITING),
+    "batched": Workload("PPO", "CartPole-v1", num_envs=1024, steps=32, batch_size=4096, passes=2, **BATCHED),
+    "trpo": Workload("TRPO", "HalfCheetah-v5", num_envs=8, steps=256, batch_size=128, **HEAVY),
+    "ppo": Workload("PPO", "HalfCheetah-v5", num_envs=8, steps=256, batch_size=64, **HEAVY),
     "ppo-1env": Workload("PPO", "CartPole-v1", num_envs=1, steps=2048, batch_size=64),
     "ppo-lstm": Workload("PPO", "CartPole-v1", num_envs=8, steps=128, batch_size=256, has_lstm=True),
     "ddpg": Workload("DDPG", "Pendulum-v1", num_envs=1, steps=50, batch_size=128),

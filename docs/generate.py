@@ -50,7 +50,11 @@ def settings():
     sections = {}
     for name, each in found.items():
         first = next(iter(each.values()))
-        choices = f" One of {', '.join(f'`{choice}`' for choice in first.choices)}." if first.choices else ""
+        choices = (
+            f" One of {', '.join(f'`{choice}`' for choice in first.choices)}."
+            if first.choices and first.low is None
+            else ""
+        )
         meaning = by_algorithm({algo: setting.help + choices for algo, setting in each.items()})
         default = by_algorithm({algo: default_text(setting) or "unset" for algo, setting in each.items()})
         sections.setdefault(who(list(each)), []).append(f"| `{name}` | {default} | {meaning} |")

@@ -28,6 +28,7 @@ _WITH_TENSORFLOW = {
     "DQN": "algorithms.dqn",
     "Baseline": "algorithms.baselines",
     "Agent": "acting.agent",
+    "Environments": "acting.environments",
     "Signature": "acting.inference",
     "Exploration": "acting.exploration",
     "ParameterNoise": "acting.parameter_noise",
@@ -62,6 +63,7 @@ _WITHOUT_TENSORFLOW = {
     "setting": "config.fields",
     "Needs": "config.fields",
     "UsageError": "common.errors",
+    "EnvError": "common.errors",
     "NumericalError": "common.errors",
     "Stateful": "common.stateful",
     "Scope": "common.stateful",
@@ -81,6 +83,7 @@ if TYPE_CHECKING:  # the same names, for editors
     from tfrl import distributed as distributed
     from tfrl import ops as ops
     from tfrl.acting.agent import Agent as Agent
+    from tfrl.acting.environments import Environments as Environments
     from tfrl.acting.exploration import Exploration as Exploration
     from tfrl.acting.inference import Signature as Signature
     from tfrl.acting.noise import ActionNoise as ActionNoise
@@ -99,6 +102,7 @@ if TYPE_CHECKING:  # the same names, for editors
     from tfrl.algorithms.vpg import VPG as VPG
     from tfrl.callbacks import Callback as Callback
     from tfrl.callbacks import LiveCurve as LiveCurve
+    from tfrl.common.errors import EnvError as EnvError
     from tfrl.common.errors import NumericalError as NumericalError
     from tfrl.common.errors import UsageError as UsageError
     from tfrl.common.stateful import Scope as Scope

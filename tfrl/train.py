@@ -71,7 +71,9 @@ def _check_new_run(parsed: TrainArguments, workers: int) -> Config:
     config = resolve(parsed.config_class, parsed.settings, parsed.preset, workers)
     if not isinstance(config.env, str):
         raise UsageError(f"env must be text, not {config.env!r}.")
-    if ":" not in config.env:  # a user's module may import TensorFlow, which has to wait
+    if (
+        ":" not in config.env and config.env_backend != "envpool"
+    ):  # a user's module may import TensorFlow, which has to wait
         look_up(config.env.strip())
     if parsed.resume_if_exists and config.run_dir is None:
         raise UsageError("--resume-if-exists needs --run-dir, so that each attempt looks in the same folder.")

@@ -18,14 +18,15 @@ from tfrl.acting.actors import Runtime
 from tfrl.acting.agent import Agent
 from tfrl.acting.behaviours import NoiseSource
 from tfrl.acting.collector import Collector
+from tfrl.acting.environments import Environments
 from tfrl.acting.exploration import Exploration, Explorer, exploring_noise
 from tfrl.acting.inference import Inference, Signature
-from tfrl.acting.training_episodes import TrainingEpisodes
+from tfrl.acting.training_episodes import training_episodes
 from tfrl.common.errors import UsageError
 from tfrl.common.messages import notice
 from tfrl.common.stateful import Scope, Stateful
 from tfrl.common.streams import OwnedGlobalGenerators, Stream, derived_seed, generator
-from tfrl.common.types import Metrics, Nested, Scalar
+from tfrl.common.types import Arrays, Metrics, Nested, Scalar
 from tfrl.common.variables import Variable
 from tfrl.config import base
 from tfrl.config.fields import read_count, settings_of
@@ -37,8 +38,9 @@ from tfrl.data.minibatches import Plan
 from tfrl.distributed.communicator import Communicator
 from tfrl.distributed.job import world
 from tfrl.distributed.mpi_adam import broadcast_variables
-from tfrl.envs.factory import EnvFactory
+from tfrl.envs.kinds import AnyEnv
 from tfrl.envs.task import Task
+from tfrl.envs.workers.advice import WorkerAdvice
 from tfrl.learning import optimizers
 from tfrl.learning.features import FeatureCache
 from tfrl.learning.hook_errors import LossFunction
@@ -67,7 +69,7 @@ from tfrl.run.interrupts import Interrupts
 from tfrl.run.loop import Algorithm, Run
 from tfrl.run.registry import StateRegistry
 from tfrl.run.rollouts import RolloutSource
-from tfrl.run.starting import config_for_run
+from tfrl.run.starting import start_run
 from tfrl.run.state import RunState
 
 T = TypeVar("T")
@@ -110,7 +112,8 @@ class Trainer(WatchedAttributes):
         action, state = trainer.predict(observation)
 
     Args:
-        env: A Gymnasium id, a function that makes an environment, or one environment object.
+        env: A Gymnasium id, a function that makes an environment, or one environment object. Gymnasium's vector
+            environments and PettingZoo's parallel ones work too.
         preset: The name of a recipe of settings.
         resume_if_exists: Continue the run in `run_dir`, if there is one.
         inference_only: Make nothing that only training needs.
@@ -144,7 +147,7 @@ class Trainer(WatchedAttributes):
 
     def __init__(
         self,
-        env: str | Callable[..., gymnasium.Env] | gymnasium.Env | None = None,
+        env: "str | Callable[..., AnyEnv] | AnyEnv | None" = None,
         *,
         preset: str | StoredSettings | None = None,
         resume_if_exists: bool = False,
@@ -156,12 +159,11 @@ class Trainer(WatchedAttributes):
         self.inference_only = inference_only
         self.given_settings = frozenset(given)
         self.stop_training = False
-        config, self._folder, is_resuming = config_for_run(
-            type(self), self.Config, given, preset, resume_if_exists, self.communicator
+        config, self._folder, is_resuming, self._envs = start_run(
+            type(self), self.Config, given, preset, resume_if_exists, inference_only, self.communicator
         )
         self.rng = generator(config.seed, Stream.WEIGHTS)
         self._state = RunState(config)
-        self._envs = EnvFactory(config)
         self._logbook = Logbook(self.communicator, config.log_info)
         self._interrupts = Interrupts()
 
@@ -210,13 +212,26 @@ class Trainer(WatchedAttributes):
 
     @property
     def observation_space(self) -> gymnasium.Space:
-        """That of the environment, with its wrappers."""
+        """That of one environment or agent, with its wrappers, and without any action mask that it holds."""
         return self._envs.task.observation_space
 
     @property
     def action_space(self) -> gymnasium.Space:
         """That of the environment, within `action_low` and `action_high`."""
         return self._envs.task.action_space
+
+    @property
+    def envs(self) -> Environments:
+        """The environments of training, with `call`, `get_attr` and `set_attr`. Checkpoints hold the values set."""
+        episodes = self._training_rollouts().episodes
+        self._check_is_open()
+        return Environments(episodes.collector.envs, episodes.set_attributes, is_checkpointed=True)
+
+    @property
+    def eval_envs(self) -> Environments:
+        """The environments of evaluation, with the same methods as `envs`."""
+        batch = self._evaluator.environments()
+        return Environments(batch, batch.set_attributes, is_checkpointed=False)
 
     @property
     def history(self) -> History:
@@ -252,8 +267,7 @@ class Trainer(WatchedAttributes):
             A copy of `history`.
         """
         self._check_can_train()
-        if self._envs.is_closed:
-            raise UsageError("This trainer's environments are closed. Load its run, or restore into a new trainer.")
+        self._check_is_open()
         callbacks = [callbacks] if isinstance(callbacks, TrainingEvents) else list(callbacks)
         if not all(isinstance(callback, TrainingEvents) for callback in callbacks):
             raise UsageError("callbacks must be a list of instances of tfrl.Callback.")
@@ -272,7 +286,7 @@ class Trainer(WatchedAttributes):
         check_schedules_are_present(self._inventory.optimizers)
         self._attributes.warn_of_unsaved()
         if self._folder is not None:  # a mistake in a signature must not wait for the export at the end of the run
-            for name in self.signatures(self._agent):
+            for name in self.signatures(self._agent.for_inference()):
                 self._inference().trace(name)
         # Schedules follow `total_steps`, which `more_steps` can raise but not lower.
         schedule_end = budget if more_steps is None else max(self.config.total_steps, budget)
@@ -436,6 +450,14 @@ class Trainer(WatchedAttributes):
         """Whether rollouts carry each step's numeric `info`, as `batch.infos`."""
         return False
 
+    @property
+    def overlaps_update(self) -> bool:
+        """Whether the compiled calls of `update` may still be running during the next `collect`.
+
+        They then return `None`, and neither hook may read a variable after them. See `acting_weights`.
+        """
+        return False
+
     def check_budget(self, total_steps: int) -> None:
         """Raise `UsageError` if training to `total_steps` cannot work. Each call of `train` asks first."""
 
@@ -486,12 +508,16 @@ class Trainer(WatchedAttributes):
         """
         return self._training_rollouts().rollout(steps, whole_episodes, deterministic)
 
-    def explore(self, steps: int) -> Rollout:
-        """Take `steps` in each environment as `make_exploration` says, and count them in `self.steps`.
+    def explore(self, steps: int, whole_episodes: bool = False, weights: Arrays | None = None) -> Rollout:
+        """As `rollout`, but as `make_exploration` says, and optionally with earlier `acting_weights`.
 
         Observations keep the environment's dtypes, and move the statistics only through `update_statistics`.
         """
-        return self._training_rollouts().explore(steps)
+        return self._training_rollouts().explore(steps, whole_episodes, weights)
+
+    def acting_weights(self) -> Arrays:
+        """A copy of the policy's weights and statistics, with which `explore` can act while an update changes them."""
+        return self._runtime().current_weights()
 
     def update_statistics(self, observations: Nested, mask: np.ndarray) -> None:
         """Move the observation statistics by all ranks' raw `observations`, where `mask` is true."""
@@ -524,9 +550,8 @@ class Trainer(WatchedAttributes):
         `size` is the steps in a minibatch over all ranks or, for a policy with memory, its whole rows. 0 takes all.
         """
         by_rows = batch.state is not None
-        return minibatches.plan_minibatches(
-            batch.mask, passes, size, by_rows, self.config.num_envs, self.rng, self.communicator
-        )
+        total_rows = self.config.num_envs * self.env_task.rows_per_env
+        return minibatches.plan_minibatches(batch.mask, passes, size, by_rows, total_rows, self.rng, self.communicator)
 
     def for_each_minibatch(
         self, batch: Rollout, plan: Plan, step: Callable[[Rollout], object], stop: Callable[[], tf.Tensor] | None = None
@@ -598,7 +623,7 @@ class Trainer(WatchedAttributes):
 
     def _set_up_checkpoints(self) -> None:
         self._inventory = Inventory(vars(self))
-        self._registry = StateRegistry(self.communicator, self.config.num_envs)
+        self._registry = StateRegistry(self.communicator, self.config.num_envs, self.env_task.rows_per_env)
         self._attributes = PlainAttributes(vars(self), self._registry.holds)
         self._checkpoints = Checkpoints(
             type(self), self._envs.task, self._state, self._inventory, self._registry, self.communicator
@@ -643,9 +668,10 @@ class Trainer(WatchedAttributes):
         if self._exploration is not None:
             self._exploration.check_suits(agent.head)
             self._traces.on_forget(self._exploration.forget_traces)
+        deployed = agent.for_inference()
         # These three are made at their first use.
         self._runtime = self._traces.cached(lambda: Runtime(agent))
-        self._inference = self._traces.cached(lambda: Inference(agent, self.signatures(agent), self._envs.task.one_of))
+        self._inference = self._traces.cached(lambda: Inference(deployed, self.signatures(deployed), self.env_task))
         self._prediction_noise = functools.cache(
             lambda: self._noise_source(generator(self.config.seed, Stream.PREDICTION))
         )
@@ -663,17 +689,15 @@ class Trainer(WatchedAttributes):
     def _make_rollout_source(self) -> RolloutSource:
         config = self.config
         self.prepare_training(self._envs.task)
-        indices = self.communicator.share(config.num_envs)
-        envs = self._envs.for_training(
-            indices, self.communicator.size, keep_infos=self.needs_infos or bool(config.log_info)
-        )
-        episodes = TrainingEpisodes(Collector(self._agent, envs), indices, config.seed, config.restore_episodes)
-        self.register_state("episodes", episodes, Scope.PER_ENVIRONMENT)
+        envs = self._envs.for_training(info_keys=None if self.needs_infos else config.log_info)
+        episodes = training_episodes(Collector(self._agent, envs), config.seed, config.restore_episodes)
+        self.register_state("episodes", episodes, episodes.scope)
         explorer = None
         if self._exploration is not None:
             explorer = Explorer(self._exploration, self._agent.head, envs.size)
             explorer.warn_of_unsaved()
             self.register_state("exploration", explorer, Scope.PER_ENVIRONMENT)
+        wants_advice = self._envs.could_use_workers and "env_workers" not in self.given_settings
         return RolloutSource(
             state=self._state,
             task=self._envs.task,
@@ -685,12 +709,14 @@ class Trainer(WatchedAttributes):
             interrupts=self._interrupts,
             communicator=self.communicator,
             returns_infos=self.needs_infos,
+            worker_advice=WorkerAdvice(self._envs.recipe.cores) if wants_advice else None,
         )
 
     def _make_run(self, budget: int, callbacks: Sequence[TrainingEvents[Self]], logs: list[Log]) -> Run:
         algorithm = Algorithm(
             collect=self._collect,
             update=self._update,
+            finish_update=self._finish_update,
             row_metrics=self.row_metrics,
             wants_to_stop=lambda: bool(self.stop_training),
             export=self.export,
@@ -716,7 +742,8 @@ class Trainer(WatchedAttributes):
         logs = [] if self._folder is None else folder_logs(self._folder.path)
         if self.config.verbose:
             runtime = self._runtime().description
-            heading = run_heading(self.title, self._envs.task, self.communicator.size, self.steps, runtime)
+            processes = self._training_rollouts().episodes.collector.envs.description
+            heading = run_heading(self.title, self.env_task, self.communicator.size, self.steps, runtime, processes)
             logs.append(ProgressLog(heading, self.steps, budget, show_all=self.config.verbose > 1))
         return logs
 
@@ -726,16 +753,27 @@ class Trainer(WatchedAttributes):
         self.rng = generator(self.config.seed, Stream.UPDATE, self.iterations, self.communicator.rank)
         return self.collect()
 
-    def _update(self, batch: object) -> None:
-        if (metrics := self.update(batch)) is not None:
+    def _update(self, batch: object) -> bool:
+        background = self._learner.compiler.background
+        may_overlap = self.overlaps_update and self.communicator.size == 1 and self._runtime().is_self_contained
+        with background.enabled(may_overlap):
+            metrics = self.update(batch)
+        if metrics is not None:
             self.record(metrics)
-        self._learner.finish_update(self.steps)
         self._training_rollouts().end_iteration()
+        return background.is_busy
+
+    def _finish_update(self) -> None:
+        self._learner.finish_update(self.steps)
         self._batch_norms.average_over(self.learning_ranks)
 
     def _check_can_train(self) -> None:
         if self.inference_only:
             raise UsageError("This trainer holds only its networks. Load it without inference_only or best.")
+
+    def _check_is_open(self) -> None:
+        if self._envs.is_closed:
+            raise UsageError("This trainer's environments are closed. Load its run, or restore into a new trainer.")
 
     def _training_rollouts(self) -> RolloutSource:
         self._check_can_train()

@@ -28,7 +28,7 @@ def test_garage_moves_targets_once_a_round_only_with_her():
 
 def test_unset_num_envs_rises_to_the_workers_and_updates_keep_pace():
     config = resolve(ALGORITHMS["ddpg"], {}, workers=4)
-    assert (config.num_envs, config.updates_per_round) == (4, 4 * config.train_freq)
+    assert (config.num_envs, config.updates_per_round()) == (4, 4 * config.train_freq)
     with pytest.raises(UsageError, match="4 workers cannot share num_envs=2"):
         resolve(ALGORITHMS["ddpg"], {"num_envs": 2}, workers=4)
 

@@ -1,5 +1,6 @@
 """What the ranks of a test do. Run as `mpiexec -n N python ranks.py FUNCTION`."""
 
+import functools
 import os
 import signal
 import sys
@@ -9,6 +10,7 @@ import psutil
 
 import tfrl
 from tests.support.envs import SKILLS, Counter, Line, Noise
+from tests.support.simulators import NumpyCorridors, Wander
 from tests.support.trainers import StopAt, everything, flat, inventory, iterate, small
 from tfrl.distributed import world
 
@@ -74,6 +76,28 @@ def ranks_stay_identical():
         assert not same_everywhere(trainer.collect().rewards + trainer.rng.random())
     central = trainers[2]
     assert (central.replay is None) if RANK else len(central.replay) == 32
+
+
+def other_simulators():
+    from gymnasium.vector import AutoresetMode
+    from mpe2 import simple_spread_v4
+
+    in_workers, alone = (small("PPO", Wander, num_envs=4, eval_every=32, env_workers=count) for count in (2, 0))
+    batched = functools.partial(NumpyCorridors, AutoresetMode.NEXT_STEP)
+    others = [
+        small("PPO", batched, num_envs=5),
+        small("DQN", batched, num_envs=5, run_dir="batched"),
+        small("PPO", simple_spread_v4.parallel_env, num_envs=3),
+        small("DDPG", Wander, whole_episodes=True),
+    ]
+    for trainer in (in_workers, alone, *others):
+        iterate(trainer, 2)
+        assert same_everywhere(everything(trainer))
+    np.testing.assert_array_equal(everything(in_workers), everything(alone))
+    assert world().gather_all(in_workers.envs.get_attr("index")) == [(0, 1), (2, 3)]
+    assert sorted(world().gather_all(others[0].envs.get_attr("num_envs"))) == [(2,), (3,)]
+    resumed = small("DQN", batched, num_envs=5, run_dir="batched", resume_if_exists=True)
+    assert len(resumed.replay) == len(others[1].replay) and iterate(resumed)["steps"][-1] > others[1].steps
 
 
 def small_cases():

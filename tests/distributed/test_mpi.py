@@ -32,6 +32,10 @@ def test_every_algorithm_keeps_its_ranks_bit_identical():
     on_ranks(2, "ranks_stay_identical")
 
 
+def test_ranks_have_their_own_workers_vector_environments_and_agents():
+    on_ranks(2, "other_simulators")
+
+
 def test_statistics_adam_threads_early_stops_and_settings_across_two_ranks():
     on_ranks(2, "small_cases")
 

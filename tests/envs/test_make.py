@@ -41,7 +41,6 @@ BOX = spaces.Box(0, 1, (1,))
         (OldReset, {}, "old gym API"),
         (OldStep, {}, "old gym API"),
         (WrongShape, {}, r"reset gave shape \(4,\) for observation"),
-        (lambda: gymnasium.make_vec("CartPole-v1"), {}, "makes its own copies"),
         (lambda: Noise(spaces.Dict(name=spaces.Text(4))), {}, r"observation\['name'\] is Text"),
         (lambda: Noise(spaces.Dict(a_b=BOX, a=spaces.Dict(b=BOX))), {}, "both be named observation_a_b"),
         (Counter(), {"num_envs": 2}, "lambda: gymnasium.make"),
@@ -58,13 +57,14 @@ def test_environments_that_cannot_work_are_refused(env, settings, message):
 def test_a_missing_extra_gives_the_pip_command(monkeypatch):
     monkeypatch.setattr(make, "PACKAGES", [Package(("Absent",), "absent_package", "pip install absent-package")])
     with pytest.raises(UsageError, match="pip install absent-package"):
-        make.make_env(Config(env="AbsentTask-v0"))
+        make.EnvRecipe.of(Config(env="AbsentTask-v0")).make()
 
 
 @pytest.mark.parametrize(("keep", "expected"), [(False, 1000), (True, 200)])
 def test_max_episode_steps_replaces_or_caps_the_time_limit(keep, expected):
     assert (
-        time_limit(make.make_env(Config(env="Pendulum-v1", max_episode_steps=1000, keep_time_limit=keep))) == expected
+        time_limit(make.EnvRecipe.of(Config(env="Pendulum-v1", max_episode_steps=1000, keep_time_limit=keep)).make())
+        == expected
     )
 
 
@@ -72,7 +72,7 @@ def test_wrappers_apply_in_order():
     wrappers = [
         lambda env, f=f: gymnasium.wrappers.TransformReward(env, f) for f in (lambda r: r + 1, lambda r: r * 10)
     ]
-    env = make.make_env(Config(env="CartPole-v1", wrappers=wrappers))
+    env = make.EnvRecipe.of(Config(env="CartPole-v1", wrappers=wrappers)).make()
     env.reset(seed=0)
     assert env.step(0)[1] == 20
 

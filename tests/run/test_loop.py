@@ -34,6 +34,7 @@ def make_run(saved_steps, fail_in=None, **settings):
         algorithm=Algorithm(
             collect=collect,
             update=lambda batch: maybe_fail("update"),
+            finish_update=lambda: None,
             row_metrics=lambda: {"iterations": state.iterations},
             wants_to_stop=lambda: False,
             export=lambda folder: None,

@@ -14,7 +14,7 @@ import tfrl
 from tests.support.envs import Counter, Line
 from tests.support.resume_cases import CASES, make
 from tests.support.trainers import StopAt, everything, iterate, python, small, training_envs, untimed
-from tfrl.acting import episode_log
+from tfrl.envs import episode_log
 
 
 def logged(run):

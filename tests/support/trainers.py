@@ -59,7 +59,7 @@ def everything(trainer):
 
 
 def training_envs(trainer):
-    return trainer._rollouts.episodes.collector.envs.envs
+    return trainer._rollouts.episodes.collector.envs.groups[0].envs
 
 
 def untimed(history):

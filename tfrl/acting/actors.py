@@ -101,11 +101,16 @@ class Runtime:
             return TensorFlowActor(self._function)
         return LiteRTActor(self._function, self._litert_model, len(self._input_specs), batch_size)
 
-    def actor(self, batch_size: int) -> Actor:
-        """The shared actor for this batch size, with the current weights."""
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether an actor reads nothing but the weights that it was given."""
+        return not (self._function.variables or self._function.captured_inputs)
+
+    def actor(self, batch_size: int, weights: Arrays | None = None) -> Actor:
+        """The shared actor for this batch size, with these `weights` or the current ones."""
         if batch_size not in self._actors:
             self._actors[batch_size] = self.new_actor(batch_size)
-        self._actors[batch_size].load(self.current_weights())
+        self._actors[batch_size].load(self.current_weights() if weights is None else weights)
         return self._actors[batch_size]
 
     def _obstacle_to_litert(self, agent: Agent) -> str | None:
@@ -117,7 +122,7 @@ class Runtime:
             return "that is faster for convolutions"
         if any(spec.dtype == tf.float64 for spec in self._input_specs):
             return "an observation needs float64"
-        if self._function.variables or self._function.captured_inputs:
+        if not self.is_self_contained:
             return "the policy reads tensors that are not its float32 Keras weights"
         return None
 

@@ -44,10 +44,23 @@ class Agent:
         mask_dtypes = [np.dtype(bool)] if self.masked else []
         return self.policy.preprocessor.dtypes + mask_dtypes
 
-    def input_specs(self, resized: bool = False, with_mask: bool = True) -> dict[str, tf.TensorSpec]:
+    @property
+    def has_critic_keys(self) -> bool:
+        """Whether some parts of an observation are for critics only."""
+        return self.policy.layout is not self.observations
+
+    def for_inference(self) -> "Agent":
+        """The agent of `predict` and the export. They do not take the critic's keys, so they cannot step its memory."""
+        return Agent(self.policy, None, self.masked) if self.has_critic_keys else self
+
+    def input_specs(
+        self, resized: bool = False, with_mask: bool = True, with_critic_keys: bool = True
+    ) -> dict[str, tf.TensorSpec]:
         """The inputs, by name and in order: the observation's parts, the action mask and the state."""
         specs = {}
         for part, dtype in zip(self.observations.parts, self.policy.preprocessor.dtypes, strict=True):
+            if not with_critic_keys and part not in self.policy.layout.parts:
+                continue
             shape = part.stored_shape if resized else part.shape
             specs[part.name] = tf.TensorSpec([None, *shape], dtype, part.name)
         if self.masked and with_mask:
@@ -61,8 +74,8 @@ class Agent:
         return {part.name: tf.TensorSpec([None, *part.shape], part.dtype, part.name) for part in self.actions.parts}
 
     def observation_in(self, inputs: Tensors) -> Nested:
-        """The nested observation among a signature's inputs."""
-        return self.observations.join([inputs[part.name] for part in self.observations.parts])
+        """The nested observation among a signature's inputs. A part that it does not take is `None`."""
+        return self.observations.join([inputs.get(part.name) for part in self.observations.parts])
 
     def state_of(self, network: Network, state: tf.Tensor | None) -> tf.Tensor | None:
         """The columns of the agent's `state` that belong to one network's memory."""

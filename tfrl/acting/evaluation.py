@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tfrl.acting.actors import Actor
-from tfrl.acting.behaviours import NoiseSource
+from tfrl.acting.behaviours import NoiseSource, active_among
 from tfrl.acting.collector import Collector
 from tfrl.common.errors import NumericalError
 from tfrl.common.types import Arrays
-from tfrl.envs.batch import EpisodeEnd
+from tfrl.envs.group import Events
 from tfrl.envs.scores import EpisodeResult
 
 #: Steps are checked, and then forgotten, in chunks of this length.
@@ -25,54 +25,56 @@ def run_episodes(
     make_noise: NoiseFactory | None,
     before_step: Callable[[], None],
 ) -> list[EpisodeResult]:
-    """One episode for each seed, shared among the collector's rows. Every episode counts, however long it takes."""
-    behaviour = _EpisodeNoise(actor, collector.envs.size, collector.agent.head.noise_size)
-    waiting = iter(range(len(seeds)))
-    episode_in_row: dict[int, int] = {}
-    results: dict[int, EpisodeResult] = {}
-
-    def start_next_episode(row: int) -> bool:
-        episode = next(waiting, None)
-        if episode is None:
-            return False
-        episode_in_row[row] = episode
-        collector.start_episode(row, seeds[episode])
-        if make_noise is not None:
-            # The environment's generator has the plain seed, and the noise must be independent of it.
-            behaviour.sources[row] = make_noise(np.random.default_rng([seeds[episode], 1]))
-        return True
-
-    def on_episode_end(end: EpisodeEnd, _: int) -> bool:
-        if end.game_may_continue:
-            is_new_game = collector.start_episode(end.row)
-            if not is_new_game:
-                return True
-        results[episode_in_row.pop(end.row)] = end.result
-        behaviour.sources.pop(end.row, None)
-        return start_next_episode(end.row)
-
-    for row in range(collector.envs.size):
-        start_next_episode(row)
-    while episode_in_row:
-        collector.collect(behaviour, sorted(episode_in_row), CHUNK_STEPS, on_episode_end, before_step)
-    return [results[episode] for episode in range(len(seeds))]
+    """One episode for each seed. They are dealt out to the environments beforehand, so timing changes nothing."""
+    envs = collector.envs
+    count = len(envs.indices)
+    seeds_by_env = [seeds[env::count] for env in range(count)]
+    behaviour = _EpisodeNoise(actor, collector, seeds_by_env, make_noise)
+    results: list[list[EpisodeResult]] = [[] for _ in range(count)]
+    envs.play(seeds_by_env)
+    while envs.active_rows().any():
+        for games in collector.collect(behaviour, CHUNK_STEPS, CHUNK_STEPS, before_step).games:
+            for env, result in zip(games.envs, games.results, strict=True):
+                results[env].append(result)
+    return [results[episode % count][episode // count] for episode in range(len(seeds))]
 
 
 class _EpisodeNoise:
     """A `Behaviour` in which each episode has its own source of noise, or none."""
 
-    def __init__(self, actor: Actor, rows: int, noise_size: int) -> None:
-        self.sources: dict[int, NoiseSource] = {}
+    def __init__(
+        self, actor: Actor, collector: Collector, seeds_by_env: list[Sequence[int]], make_noise: NoiseFactory | None
+    ) -> None:
         self._actor = actor
-        self._noise = np.zeros((rows, noise_size), np.float32)
+        self._make_noise = make_noise
+        self._rows_per_env = collector.envs.task.rows_per_env
+        self._noise = np.zeros((collector.envs.size, collector.agent.head.noise_size), np.float32)
+        self._seeds_left = [list(seeds) for seeds in seeds_by_env]
+        self._sources: dict[int, NoiseSource] = {}
 
-    def act(self, inputs: Arrays, time: int) -> Arrays:
-        if not all(np.isfinite(array).all() for array in inputs if array.dtype.kind == "f"):
+    def choose_noise(self, rows: slice, time: int, active: np.ndarray | None, inputs: Arrays) -> None:
+        if not all(np.isfinite(array[rows]).all() for array in inputs if array.dtype.kind == "f"):
             # Nothing must act on it. If an environment gave it, the collector raises an error that says where.
             raise NumericalError("The policy's memory became NaN or infinite in an evaluation.")
-        for row, source in self.sources.items():
-            self._noise[row] = source([array[row, None] for array in inputs])
+        if self._make_noise is None:
+            return
+        for row in active_among(rows, active):
+            if row not in self._sources:
+                env, place = divmod(row, self._rows_per_env)
+                # The environment's generator has the plain seed, and the noise must be independent of it.
+                self._sources[row] = self._make_noise(np.random.default_rng([self._seeds_left[env][0], 1 + place]))
+            self._noise[row] = self._sources[row]([array[row, None] for array in inputs])
+
+    def act(self, inputs: Arrays) -> Arrays:
         return self._actor([*inputs, self._noise])
 
-    def episode_began(self, row: int) -> None:
-        pass
+    def episodes_ended(self, rows: np.ndarray, first_env: int, events: Events) -> None:
+        if self._make_noise is None:
+            return
+        finished = [first_env + env for env in events.result_envs]
+        for env in finished:
+            del self._seeds_left[env][0]
+        starting_afresh = set(rows // self._rows_per_env) if events.was_restarted else set(finished)
+        self._sources = {
+            row: source for row, source in self._sources.items() if row // self._rows_per_env not in starting_afresh
+        }

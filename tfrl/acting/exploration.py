@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from tfrl.acting.actors import Actor, Runtime
-from tfrl.acting.behaviours import NoiseSource
+from tfrl.acting.behaviours import NoiseSource, RowGenerators, active_among
 from tfrl.acting.noise import ActionNoise
 from tfrl.acting.parameter_noise import ParameterNoise
 from tfrl.common.errors import UsageError
 from tfrl.common.plain_data import find_unsaved, load_plain_state, plain_state, warn_of_unsaved
 from tfrl.common.stateful import Stateless
 from tfrl.common.types import Arrays, State
+from tfrl.envs.group import Events
 from tfrl.models.heads import Head
 from tfrl.models.off_policy_heads import OffPolicyHead
 
@@ -62,7 +63,7 @@ class Exploration(Stateless):
 
 
 class Explorer:
-    """The `Behaviour` of an `Exploration`, with its state in each of `rows` environments."""
+    """The `Behaviour` of an `Exploration`, with its state in each of some `rows`."""
 
     def __init__(self, exploration: Exploration, head: OffPolicyHead, rows: int) -> None:
         self.exploration = exploration
@@ -76,40 +77,54 @@ class Explorer:
         self._actors: list[Actor] = []
         self._runtime: Runtime | None = None
 
-    def begin_round(self, runtime: Runtime, rngs: list[np.random.Generator], steps: int, epsilon: float) -> None:
-        """Prepare for `steps` with the current weights. `epsilon` is the chance of a uniform action."""
-        self._draw_noise(rngs, steps, epsilon)
+    def begin_round(
+        self, runtime: Runtime, weights: Arrays, generators: RowGenerators, steps: int, epsilon: float
+    ) -> None:
+        """Prepare for `steps` or more with these `weights`. `epsilon` is the chance of a uniform action."""
+        self._prepare_noise(generators, steps, epsilon)
         if self._parameter_noise is None:
-            self._actors = [runtime.actor(len(rngs))]
+            self._actors = [runtime.actor(generators.rows, weights)]
             return
         if runtime is not self._runtime:
-            self._actors = [runtime.new_actor(1) for _ in rngs]
+            self._actors = [runtime.new_actor(1) for _ in range(generators.rows)]
             self._runtime = runtime
-        self._weights = runtime.current_weights()
-        for row in range(len(rngs)):
+        self._weights = weights
+        for row in range(generators.rows):
             self._load_perturbed_weights(row, self._parameter_noise)
 
-    def act(self, inputs: Arrays, time: int) -> Arrays:
-        inputs = [*inputs, self._noise_at(time)]
+    def choose_noise(self, rows: slice, time: int, active: np.ndarray | None, inputs: Arrays) -> None:
+        index = time % len(self._block)
+        if index == 0 and time > 0:
+            self._draw_block(rows)
+        self._noise[rows] = self._block[index, rows]
+        if self._action_noises:
+            for row in active_among(rows, active):
+                self._added_noise[row] = self._action_noises[row](self._generators.of_row(row), self._head.width)
+
+    def act(self, inputs: Arrays) -> Arrays:
+        inputs = [*inputs, self._noise]
         if len(self._actors) == 1:
             return self._actors[0](inputs)
         by_row = [actor([array[row : row + 1] for array in inputs]) for row, actor in enumerate(self._actors)]
         return [np.concatenate(arrays) for arrays in zip(*by_row, strict=True)]
 
-    def episode_began(self, row: int) -> None:
+    def episodes_ended(self, rows: np.ndarray, first_env: int, events: Events) -> None:
         if self._action_noises:
-            self._action_noises[row].reset()
+            for row in rows:
+                self._action_noises[row].reset()
         if self._parameter_noise is not None:
-            self._perturbation_seeds[row] = _NO_SEED
-            self._load_perturbed_weights(row, self._parameter_noise)
+            for row in rows:
+                self._perturbation_seeds[row] = _NO_SEED
+                self._load_perturbed_weights(row, self._parameter_noise)
 
     def noise_for_one_step(self, observations: Arrays, rng: np.random.Generator, epsilon: float) -> np.ndarray:
         """The noise of a step outside training, for an actor whose weights are not perturbed."""
-        self._draw_noise([rng] * len(self._perturbation_seeds), 1, epsilon)
-        noise = self._noise_at(0)
+        rows = len(self._perturbation_seeds)
+        self._prepare_noise(RowGenerators([rng], rows), 1, epsilon)
+        self.choose_noise(slice(0, rows), 0, None, observations)
         if self._parameter_noise is not None:
-            self._added_noise[0] += self._parameter_noise.proposal_shift(observations, rng)
-        return noise
+            self._added_noise += self._parameter_noise.proposal_shift(observations, rng)
+        return self._noise
 
     @contextlib.contextmanager
     def undone_on_error(self) -> Iterator[None]:
@@ -139,28 +154,32 @@ class Explorer:
             if self._action_noises:
                 load_plain_state(vars(self._action_noises[row]), state["noise"])
 
-    def _draw_noise(self, rngs: list[np.random.Generator], steps: int, epsilon: float) -> None:
-        """Draw all noise that has no state, as `[time, row, column]`."""
-        head = self._head
-        self._rngs = rngs
-        self._noise = np.stack([head.draw(rng, steps) for rng in rngs], 1)
-        self._added_noise, replacement, is_replaced = head.exploration_columns(self._noise)
-        if epsilon:
-            uniform = np.stack([rng.random((steps, head.width + 1)) for rng in rngs], 1)
-            uniform_action, chance = np.split(uniform, [head.width], -1)
-            replacement[:] = 2 * uniform_action - 1
-            is_replaced[:] = chance < epsilon
-        if std := self.exploration.gaussian_std:
-            self._added_noise[:] = np.stack([rng.normal(0.0, std, (steps, head.width)) for rng in rngs], 1)
+    def _prepare_noise(self, generators: RowGenerators, steps: int, epsilon: float) -> None:
+        self._generators = generators
+        self._epsilon = epsilon
+        self._block = np.empty((steps, generators.rows, self._head.noise_size), np.float32)
+        self._draw_block(slice(0, generators.rows))
+        self._noise = self._block[0].copy()
+        self._added_noise, _, _ = self._head.exploration_columns(self._noise)
 
-    def _noise_at(self, time: int) -> np.ndarray:
-        for row, action_noise in enumerate(self._action_noises):
-            self._added_noise[time, row] = action_noise(self._rngs[row], self._head.width)
-        return self._noise[time]
+    def _draw_block(self, rows: slice) -> None:
+        """Draw the noise that has no state, for the next steps of some rows."""
+        width = self._head.width
+        draw = self._generators.draw
+        steps = len(self._block)
+        self._block[:, rows] = draw(self._head.draw, steps, rows)
+        added, replacement, is_replaced = self._head.exploration_columns(self._block[:, rows])
+        if self._epsilon:
+            uniform = draw(lambda rng, count: rng.random((count, width + 1)), steps, rows)
+            uniform_action, chance = np.split(uniform, [width], -1)
+            replacement[:] = 2 * uniform_action - 1
+            is_replaced[:] = chance < self._epsilon
+        if std := self.exploration.gaussian_std:
+            added[:] = draw(lambda rng, count: rng.normal(0.0, std, (count, width)), steps, rows)
 
     def _load_perturbed_weights(self, row: int, parameter_noise: ParameterNoise) -> None:
         if self._perturbation_seeds[row] == _NO_SEED:
-            self._perturbation_seeds[row] = int(self._rngs[row].integers(2**62))
+            self._perturbation_seeds[row] = int(self._generators.of_row(row).integers(2**62))
         self._actors[row].load(parameter_noise.perturbed(self._weights, self._perturbation_seeds[row]))
 
 

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
-from gymnasium import spaces
 
 from tfrl.acting.agent import Agent
 from tfrl.acting.behaviours import NoiseSource
@@ -15,6 +14,7 @@ from tfrl.acting.inputs import InputReader
 from tfrl.common.errors import UsageError, suggestion
 from tfrl.common.types import Arrays, Nested, Tensors
 from tfrl.envs.skills import as_one_of
+from tfrl.envs.task import Task
 
 NamedArrays = dict[str, np.ndarray]
 
@@ -41,11 +41,11 @@ class Signature(NamedTuple):
 class Inference:
     """Runs the policy's signatures, and the `other_signatures`, on the live weights."""
 
-    def __init__(self, agent: Agent, other_signatures: Mapping[str, Signature], one_of: spaces.OneOf | None) -> None:
+    def __init__(self, agent: Agent, other_signatures: Mapping[str, Signature], task: Task) -> None:
         self.agent = agent
-        self._one_of = one_of
-        self._reader = InputReader(agent, one_of)
-        specs = agent.input_specs()
+        self._one_of = task.one_of
+        self._reader = InputReader(agent, task)
+        specs = agent.input_specs(with_critic_keys=False)
         self._signatures = {"serving_default": Signature(self._act_deterministically, specs, agent.networks)}
         if agent.head.policy_noise_size:
             self._signatures["sample"] = Signature(self._act_by_sampling, specs, agent.networks)
@@ -91,8 +91,8 @@ class Inference:
         """Run a signature on what a user passed. The outputs have a batch axis if the inputs had one."""
         if name not in self._signatures:
             raise UsageError(f"There is no signature {name!r}.{suggestion(name, self.exported_signatures)}")
-        inputs = self._reader.read(observation, state, previous)
         specs = self._signatures[name].specs
+        inputs = self._reader.read(observation, state, previous, specs)
         if self.agent.actions.parts[0].name in specs:
             inputs.arrays.update(self._reader.read_action(action, inputs.batch_shape))
         if "action_mask" in specs:
@@ -110,7 +110,7 @@ class Inference:
     ) -> tuple[Nested, np.ndarray | None]:
         """The action in the environment's own types, and the next state."""
         agent = self.agent
-        inputs = self._reader.read(observation, state, previous)
+        inputs = self._reader.read(observation, state, previous, self._signatures["act"].specs)
         if noise_source is None:
             noise = np.zeros((inputs.rows, agent.head.noise_size), np.float32)
         else:
@@ -140,7 +140,7 @@ class Inference:
         return self._act(inputs | {"noise": self.agent.head.draw_in_graph(self._batch_size(inputs))})
 
     def _batch_size(self, inputs: Tensors) -> tf.Tensor:
-        return tf.shape(inputs[self.agent.observations.parts[0].name])[0]
+        return tf.shape(inputs[self.agent.policy.layout.parts[0].name])[0]
 
     def _action_in_row(self, parts: Arrays, row: int) -> Nested:
         layout = self.agent.actions

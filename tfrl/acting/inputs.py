@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-from gymnasium import spaces
 
 from tfrl.acting.agent import Agent
 from tfrl.common.errors import UsageError
@@ -14,7 +13,8 @@ from tfrl.envs.bounds import fits_float32
 from tfrl.envs.masks import MaskReader
 from tfrl.envs.skills import as_tuple
 from tfrl.envs.spaces import Part
-from tfrl.envs.trials import PREVIOUS_KEYS, TRIAL_KEYS, is_trial_space
+from tfrl.envs.task import Task
+from tfrl.envs.trials import PREVIOUS_KEYS, TRIAL_KEYS
 
 
 class Inputs(NamedTuple):
@@ -22,6 +22,8 @@ class Inputs(NamedTuple):
     arrays: dict[str, np.ndarray]
     #: That axis as the user gave it: `(n,)`, or `()` for a single value.
     batch_shape: tuple[int, ...]
+    #: The observation as it was given.
+    observation: Nested = None
 
     @property
     def rows(self) -> int:
@@ -29,25 +31,30 @@ class Inputs(NamedTuple):
 
 
 class InputReader:
-    """`one_of` is the environment's own action space, if that is a `OneOf`."""
-
-    def __init__(self, agent: Agent, one_of: spaces.OneOf | None) -> None:
+    def __init__(self, agent: Agent, task: Task) -> None:
         self._agent = agent
-        self._one_of = one_of
-        self._is_trial = is_trial_space(agent.observations.space)
+        self._task = task
+        self._one_of = task.one_of
+        self._is_trial = task.is_trial
 
-    def read(self, observation: Nested, state: npt.ArrayLike | None, previous: Mapping[str, Nested]) -> Inputs:
-        """An observation with its state and, for a trial, the `previous_*` arguments."""
+    def read(
+        self, observation: Nested, state: npt.ArrayLike | None, previous: Mapping[str, Nested], wanted: Container[str]
+    ) -> Inputs:
+        """An observation with its state and, for a trial, the `previous_*` arguments. Parts not `wanted` are zeros."""
         agent = self._agent
         observation = self._with_previous(observation, state, previous)
-        given_parts = [part for part in agent.observations.parts if not self._is_trial or part.path[0] in observation]
+        given_parts = [
+            part
+            for part in agent.observations.parts
+            if part.name in wanted and (not self._is_trial or part.path[0] in observation)
+        ]
         given = _read_parts(given_parts, observation, agent.policy.preprocessor.float64_parts)
         arrays = {}
         for part, dtype in zip(agent.observations.parts, agent.input_dtypes, strict=False):
             array = given.arrays.get(part.name)
             arrays[part.name] = np.zeros((given.rows, *part.shape), dtype) if array is None else array.astype(dtype)
         arrays["state"] = self._read_state(state, given)
-        return Inputs(arrays, given.batch_shape)
+        return Inputs(arrays, given.batch_shape, observation)
 
     def read_action(self, action: Nested, batch_shape: tuple[int, ...]) -> dict[str, np.ndarray]:
         parts = self._agent.actions.parts
@@ -63,9 +70,11 @@ class InputReader:
             if mask is not None:
                 raise UsageError("action_mask would be ignored: this policy was trained without action_masks.")
             return {}
+        reader = MaskReader(self._agent.actions, self._task.mask_path)
+        if mask is None and self._task.mask_path is not None:
+            mask = reader.in_observation(inputs.observation)
         if mask is None:
             raise UsageError("This policy was trained with action_masks, so pass action_mask.")
-        reader = MaskReader(self._agent.actions)
         return {"action_mask": reader.checked(reader.flatten(mask, inputs.batch_shape)).reshape(inputs.rows, -1)}
 
     def _with_previous(

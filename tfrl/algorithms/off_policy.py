@@ -17,7 +17,7 @@ from tfrl.common.errors import UsageError
 from tfrl.common.messages import notice
 from tfrl.common.stateful import Scope
 from tfrl.common.streams import Stream, generator
-from tfrl.common.types import Array, Metrics, Nested, Tensors
+from tfrl.common.types import Array, Arrays, Metrics, Nested, Scalar, Tensors
 from tfrl.common.variables import read
 from tfrl.config.off_policy import OffPolicyConfig
 from tfrl.data.batches import Rollout, Transitions
@@ -53,12 +53,14 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
     target_critics: list[Critic]
     #: The first of `critics`.
     critic: Critic
+    #: The weights from before the last update, with which the next round is collected if it may overlap that.
+    _earlier_weights: Arrays | None
 
     # The hooks.
 
     def collect(self) -> Rollout:
-        """One round of `train_freq` steps in each environment."""
-        return self.rollout(self.config.train_freq)
+        """One round of `train_freq` steps in each environment and, for `whole_episodes`, on to each episode's end."""
+        return self.rollout(self.config.train_freq, self.config.whole_episodes)
 
     def update(self, batch: Rollout) -> Metrics | None:
         """Store a round, and make its updates from the replay."""
@@ -69,14 +71,11 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
             if self.steps >= config.total_steps and self.communicator.rank == 0:
                 notice(f"Nothing was learned: the budget ended before learning_starts={config.learning_starts:,}.")
             return None
+        if self._acts_on_earlier_weights:
+            self._earlier_weights = self.acting_weights()
         if self.replay is not None:
-            for samples in self._replay_sampler.sample_round(self.rng):
-                seeds = self.rng.integers(2**62, size=len(samples.rewards))
-                self._learn(samples._replace(progress=batch.progress), seeds)
-            if config.target_update == "round":
-                self.move_targets(config.tau)
-            if self.parameter_noise is not None:
-                self._adapt_parameter_noise(self.parameter_noise)
+            for _ in range(self._rounds_in(batch)):
+                self._learn_one_round(batch.progress)
         if config.sync == "experience":
             self.broadcast_weights()
         return None
@@ -100,9 +99,9 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
 
     def rollout(self, steps: int, whole_episodes: bool = False, deterministic: bool = False) -> Rollout:
         """Take `steps` in each environment, with exploration."""
-        if whole_episodes or deterministic:
-            raise UsageError("An off-policy rollout explores, for a fixed number of steps. Give it only that number.")
-        batch = self.explore(steps)
+        if deterministic:
+            raise UsageError("An off-policy rollout explores, so it cannot be deterministic.")
+        batch = self.explore(steps, whole_episodes, self._earlier_weights if self._acts_on_earlier_weights else None)
         self._replay_sampler.check(batch)
         return batch
 
@@ -159,6 +158,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         self._reward_extremes = tf.Variable([0.0, 0.0], trainable=False)
         #: The observations and actions of one fixed batch, on which metrics are logged.
         self._reference_batch: tuple[Nested, Array] | None = None
+        self._earlier_weights = None
         self.parameter_noise = None
         if distance := self.config.param_noise:
             self._parameter_noise_sigma = tf.Variable(distance, trainable=False, dtype=tf.float32)
@@ -189,6 +189,13 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
     def needs_infos(self) -> bool:
         return self.config.her
 
+    @property
+    def overlaps_update(self) -> bool:
+        """A subclass's own `collect` or `update` may read the networks, so it waits for each update."""
+        hooks = ("collect", "rollout", "update")
+        has_own_hooks = any(getattr(type(self), name) is not getattr(OffPolicyTrainer, name) for name in hooks)
+        return self._acts_on_earlier_weights and not has_own_hooks
+
     def check_budget(self, total_steps: int) -> None:
         self._replay_sampler.check_memory(total_steps)
 
@@ -204,6 +211,31 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         return {"q_value": Signature(q_value, specs, [*self.critics, self.popart])}
 
     # The update.
+
+    @property
+    def _acts_on_earlier_weights(self) -> bool:
+        """This decides the results. Whether collecting then really overlaps the update changes only the speed."""
+        config = self.config
+        could_overlap = self.communicator.size == 1 and not (config.whole_episodes or config.param_noise)
+        return config.overlap_updates and could_overlap
+
+    def _rounds_in(self, batch: Rollout) -> int:
+        """Whole episodes earn a round of updates for each multiple of a usual round's steps that they have passed."""
+        config = self.config
+        if not config.whole_episodes:
+            return 1
+        round_steps = config.train_freq * config.num_envs * self.env_task.rows_per_env
+        steps_before = self.steps - round(float(batch.valid_steps) * self.communicator.size)
+        return self.steps // round_steps - steps_before // round_steps
+
+    def _learn_one_round(self, progress: Scalar) -> None:
+        for samples in self._replay_sampler.sample_round(self.rng):
+            seeds = self.rng.integers(2**62, size=len(samples.rewards))
+            self._learn(samples._replace(progress=progress), seeds)
+        if self.config.target_update == "round":
+            self.move_targets(self.config.tau)
+        if self.parameter_noise is not None:
+            self._adapt_parameter_noise(self.parameter_noise)
 
     @compiled
     def _learn(self, samples: Transitions, seeds: tf.Tensor) -> None:
@@ -280,7 +312,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
     def _adapt_parameter_noise(self, noise: ParameterNoise) -> None:
         """Adapt the parameter noise once for each multiple of `ADAPT_EVERY` that this round's updates have passed."""
         updates_now = int(read(self._update_count))
-        updates_before = updates_now - self.config.updates_per_round
+        updates_before = updates_now - self._replay_sampler.updates_per_round
         for _ in range(updates_now // ADAPT_EVERY - updates_before // ADAPT_EVERY):
             squares = noise.squared_distances(self._replay_sampler.sample(self.rng).observations, self.rng)
             total, count = self.learning_ranks.sum(np.array([squares.sum(), len(squares)], float))

@@ -128,6 +128,8 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
         self, observation: Nested, state: npt.ArrayLike | None = None, action_mask: Nested = None, **previous: Nested
     ) -> np.ndarray:
         """The value of what `predict` takes, in the units of the environment's reward. It does not depend on a mask."""
+        if self.recurrent_critic() is not None and self.config.critic_keys:
+            raise UsageError("value needs the critic's memory, which predict cannot keep without the critic_keys.")
         if self._baseline is None:
             return self.call_signature("value", observation, state, **previous)["value"]
         features = self.call_signature("baseline_features", observation, state, **previous)["features"]
@@ -174,6 +176,9 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
 
         if critic is None:
             return {"baseline_features": Signature(baseline_features, specs, [self.policy], is_exported=False)}
+
+        if critic.state_size and agent.has_critic_keys:  # `state` does not hold the critic's memory
+            return {}
 
         def value(inputs: Tensors) -> Tensors:
             outputs, _ = critic.step(agent.observation_in(inputs), agent.state_of(critic, inputs.get("state")))
@@ -299,7 +304,8 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
         config = self.config
         if batch.state is None or not config.batch_size:
             return config.batch_size
-        mean_length = math.ceil(int(batch.valid_steps * self.communicator.size) / config.num_envs)
+        rows = config.num_envs * self.env_task.rows_per_env
+        mean_length = math.ceil(int(batch.valid_steps * self.communicator.size) / rows)
         row_length = padded_length(mean_length, config.rollout_steps, self.env_task.time_limit)
         return max(1, round(config.batch_size / row_length))
 

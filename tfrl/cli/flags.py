@@ -61,7 +61,8 @@ def _options(setting: Setting) -> dict[str, Any]:
 
 def _metavar(setting: Setting) -> str:
     if setting.choices:
-        return "{" + ",".join(map(str, setting.choices)) + "}"
+        count = [] if setting.low is None else ["N"]
+        return "{" + ",".join([*count, *map(str, setting.choices)]) + "}"
     if setting.kind is int:
         return "N"
     return "X" if setting.kind is float else "VALUE"

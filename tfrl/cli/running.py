@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
-from tfrl.common.errors import NumericalError, UsageError, WriteError
+from tfrl.common.errors import EnvError, NumericalError, UsageError, WriteError
 from tfrl.common.messages import native_stderr_muted
 from tfrl.common.streams import GlobalGenerators
 from tfrl.config.stored.rebuild import check_may_open
@@ -49,7 +49,7 @@ def run_command(main: Callable[[list[str]], None]) -> NoReturn:
         main(sys.argv[1:])
     except UsageError as error:
         _fail(f"error: {error}", 2)
-    except (NumericalError, WriteError) as error:
+    except (EnvError, NumericalError, WriteError) as error:
         _fail(f"error: {error}", 1)
     except MemoryError as error:
         _fail(f"error: Out of memory. {error} Lower num_envs, the rollout's length or batch_size.", 1)

@@ -19,6 +19,13 @@ class WriteError(OSError):
     """A file could not be written. Any earlier file of that name is untouched."""
 
 
+class EnvError(RuntimeError):
+    """An environment in a worker process raised an exception, took longer than `env_timeout`, or was killed.
+
+    The message has its index and, for an exception, its traceback. The run has a checkpoint.
+    """
+
+
 class RankFailed(RuntimeError):
     """Another rank raised an exception, in work that all ranks did together."""
 

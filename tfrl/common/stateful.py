@@ -24,7 +24,7 @@ class Scope(enum.Enum):
     SHARED = enum.auto()
     #: Each rank has its own. If a run resumes with more ranks, the new ones load those of the first.
     PER_RANK = enum.auto()
-    #: A list with an entry for each of this rank's environments. An entry follows its environment to any rank.
+    #: A list with an entry for each of this rank's environments, or each of their agents. It follows them to any rank.
     PER_ENVIRONMENT = enum.auto()
 
 

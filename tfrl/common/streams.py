@@ -30,6 +30,7 @@ class Stream(enum.IntEnum):
     REPORTING = 7
     BATCH = 8
     GLOBAL = 9
+    WORKER = 10
 
 
 def generator(seed: int, purpose: Stream, *indices: int) -> np.random.Generator:

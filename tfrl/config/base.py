@@ -6,13 +6,14 @@ from typing import Any, ClassVar, Literal
 from tfrl.common.errors import UsageError
 from tfrl.common.types import Scalar
 from tfrl.config.fields import Needs, setting, settings_of
-from tfrl.config.limits import MAX_ENVS, MAX_REPEATS, MAX_WIDTH
+from tfrl.config.limits import MAX_ENV_WORKERS, MAX_ENVS, MAX_REPEATS, MAX_WIDTH
 
 OPTIMIZERS = ("adam", "adamw", "adamax", "adagrad", "lion", "nadam", "rmsprop", "sgd")
 Activation = Literal["tanh", "relu", "elu", "gelu", "selu", "silu", "leaky_relu", "sigmoid"]
 
 BUILT_IN_NETWORK = Needs("a network that tfrl builds, and yours are complete", lambda config: config.builds_a_network)
 BUILT_IN_ENCODER = Needs("the built-in encoder", lambda config: config.encoder is None and config.builds_a_network)
+ENV_WORKERS = Needs("env_workers", lambda config: config.env_workers)
 NAMED_OPTIMIZER = Needs(
     "an optimizer given by name, since a Keras optimizer brings its own rate",
     lambda config: isinstance(config.optimizer, str),
@@ -31,6 +32,9 @@ CHANGEABLE_ON_RESUME = frozenset(
         "keep_episodes",
         "restore_episodes",
         "check_env",
+        "env_workers",
+        "env_timeout",
+        "env_restarts",
         "run_eagerly",
         "jit_compile",
         "total_steps",
@@ -58,6 +62,22 @@ class Config:
     dense_init: ClassVar[Literal["orthogonal", "uniform"]] = "orthogonal"
 
     env: object = setting(None, "A Gymnasium id, module:Id, or module:function that makes an environment.")
+    env_backend: Literal["gymnasium", "vector", "envpool"] = setting(
+        "gymnasium", "How an id is made: as single copies, by its vector_entry_point, or by EnvPool."
+    )
+    env_workers: int | Literal["auto"] = setting(
+        0,
+        "Processes that step the environments: a number, where 0 is none, or auto.",
+        low=0,
+        high=MAX_ENV_WORKERS,
+        names=("auto",),
+    )
+    env_timeout: float | None = setting(
+        None, "Seconds after which a step or a reset counts as failed.", above=0, needs=ENV_WORKERS
+    )
+    env_restarts: int = setting(
+        0, "How many failures restart a worker, and do not end the run.", low=0, needs=ENV_WORKERS
+    )
     env_kwargs: dict[str, Any] = setting({}, "Keyword arguments of the environment, as JSON.")
     wrappers: tuple[object, ...] = setting((), "Wrappers, each a module:callable, applied in order.")
     max_episode_steps: int | None = setting(None, "A time limit in place of the environment's own.", low=1)
@@ -66,7 +86,12 @@ class Config:
         "Keep the environment's own time limit where it is below max_episode_steps.",
         needs=Needs("max_episode_steps", lambda config: config.max_episode_steps),
     )
-    action_masks: bool = setting(False, "Obey info['action_mask'] or env.action_masks().")
+    action_masks: bool = setting(False, "Obey observation['action_mask'], info['action_mask'] or env.action_masks().")
+    observation_masks: bool = setting(
+        True,
+        "Look for the mask in the observation first, and keep it from the networks.",
+        needs=Needs("action_masks", lambda config: config.action_masks),
+    )
     action_low: tuple[float, ...] | None = setting(None, "Narrower lower bounds of a Box action: one, or one each.")
     action_high: tuple[float, ...] | None = setting(None, "Narrower upper bounds of a Box action.")
     check_env: bool = setting(
@@ -162,6 +187,8 @@ class Config:
             raise UsageError("run_dir is empty. If it comes from a shell variable, set that.")
         if not isinstance(self.env, str | None) and not callable(self.env) and self.env_kwargs:
             raise UsageError("env_kwargs cannot reach an environment that is already made. Pass an id or a function.")
+        if self.env_backend != "gymnasium" and not isinstance(self.env, str | None):
+            raise UsageError("env_backend says how to make an id, and env is none. Remove env_backend.")
 
 
 POPART = Needs("popart", lambda config: config.popart)
@@ -172,6 +199,7 @@ class CriticConfig(Config):
     """Settings of the trainers that learn a critic."""
 
     critic: object = setting(None, "Your own complete critic: a Keras model, or module:name.")
+    critic_keys: tuple[str, ...] = setting((), "Keys of a Dict observation that only the critic sees.")
     reward_scale: float = setting(1.0, "Multiplies rewards for learning. Logged returns stay raw.", above=0)
     critic_optimizer: object = setting(None, "The critic's optimizer. Unset: as optimizer.", names=OPTIMIZERS)
     critic_learning_rate: float | None = setting(

@@ -51,7 +51,7 @@ def setting(
         above: A bound that values must exceed.
         high: The largest value allowed.
         infinite: Whether ±inf is allowed.
-        names: The built-in choices of a field that also takes an object or a `module:name`.
+        names: The built-in choices of a field that also takes an object, a `module:name` or, with `low`, a count.
         needs: The condition under which the setting has any effect. Giving it otherwise is an error.
     """
     details = {"help": help, "low": low, "above": above, "high": high, "names": names, "needs": needs}
@@ -129,6 +129,8 @@ class Setting:
             return os.fspath(value) if isinstance(value, str | os.PathLike) else self._refuse("text", value)
         if (typing.get_origin(kind) or kind) is dict:
             return self._read_mapping(value)
+        if self.names and self.low is not None and not str(value).strip().isalpha():  # a count, or else a name
+            return self._within_limits(self._read_number(int, value))
         if typing.get_origin(kind) is Literal or (self.names and isinstance(value, str) and ":" not in value):
             return self._read_choice(value)
         return value
@@ -172,7 +174,8 @@ class Setting:
         options = {canonical(str(choice)): choice for choice in self.choices}
         if canonical(str(value)) not in options:
             advice = suggestion(str(value), options) if len(options) > 3 else ""
-            self._refuse(f"one of {', '.join(options)}", value, advice)
+            wanted = "one of" if self.low is None else "a whole number or"
+            self._refuse(f"{wanted} {', '.join(options)}", value, advice)
         return options[canonical(str(value))]
 
 

@@ -4,6 +4,8 @@ from tfrl.common.errors import UsageError
 
 #: Copies of an environment, and so also workers.
 MAX_ENVS = 100_000
+#: Processes that step environments, for each MPI rank.
+MAX_ENV_WORKERS = 1024
 #: Units of a layer, and pixels along a side of an image.
 MAX_WIDTH = 32_768
 #: Steps in one rollout, round or minibatch, over all environments.

@@ -38,6 +38,12 @@ class OffPolicyConfig(CriticConfig):
     replay_buffer: object = setting(None, "Your own replay: a class like tfrl.ReplayBuffer, or an instance.")
     learning_starts: int = setting(1000, "Steps of uniform actions before the first update.", low=0)
     train_freq: int = setting(50, "Steps of each environment in a round.", low=1, high=MAX_BATCH_STEPS)
+    whole_episodes: bool = setting(False, "Update only between episodes, for a system that cannot pause in one.")
+    overlap_updates: bool = setting(
+        True,
+        "Collect each round during the update before it, with the weights from before that update. "
+        "It does not apply with whole_episodes, param_noise or several MPI ranks.",
+    )
     gradient_steps: int | None = setting(
         None, "Updates in a round. Unset: one per collected step (dqn: one per four).", low=1, high=MAX_REPEATS
     )
@@ -92,10 +98,9 @@ class OffPolicyConfig(CriticConfig):
         "gradients", "What workers share: gradients, or experience with one learner."
     )
 
-    @property
-    def updates_per_round(self) -> int:
-        """`gradient_steps`, with its unset value decided."""
-        return self.gradient_steps or max(1, round(self.train_freq * self.num_envs * self.updates_per_step))
+    def updates_per_round(self, agents: int = 1) -> int:
+        """`gradient_steps`, with its unset value decided, for environments that each have this many `agents`."""
+        return self.gradient_steps or max(1, round(self.train_freq * self.num_envs * agents * self.updates_per_step))
 
     def epsilon_at(self, progress: float) -> float:
         """The chance of a uniform action once `progress` of the budget is spent."""
@@ -174,6 +179,7 @@ class DQNConfig(OffPolicyConfig):
     duelling: bool = setting(False, "Split Q into a value and advantages.", needs=BUILT_IN_CRITIC)
     policy: object = setting(None, needs=_NO_POLICY)
     policy_l2: float = setting(0.0, needs=_NO_POLICY)
+    critic_keys: tuple[str, ...] = setting((), needs=_unused("DQN acts by its critic"))
     action_layer: int = setting(0, needs=_unused("DQN's critic takes no action"))
     action_noise: object = setting("none", needs=_unused("DQN's actions are discrete, so use epsilon"))
     critic_learning_rate: float | None = setting(None, needs=_unused("DQN has one network, so use learning_rate"))

@@ -121,6 +121,10 @@ class OnPolicyConfig(CriticConfig):
             raise UsageError("Your own policy is complete, so it cannot get a sequence_model. Pass it as encoder.")
         if self.share_network and (self.policy is not None or self.critic is not None):
             raise UsageError("share_network cannot join your own policy or critic. Pass the shared part as encoder.")
+        if self.critic_keys and self.share_network:
+            raise UsageError("With share_network the policy would see the critic_keys too. Turn one of them off.")
+        if self.critic_keys and self.baseline == "zero":
+            raise UsageError("critic_keys would be ignored: a baseline of zero sees nothing. Remove one of them.")
         if self.share_network and self.baseline != "network":
             raise UsageError("share_network needs a critic to share with. Set baseline to network.")
 

@@ -17,6 +17,8 @@ class OptionalSettings:
     # Environments.
     episodes_per_trial: int | None = None
     repeat_trial_seed: bool = True
+    critic_keys: tuple[str, ...] = ()
+    her: bool = False
 
     # Networks.
     critic: object = None

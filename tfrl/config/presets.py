@@ -54,11 +54,11 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
         DQNConfig: {"clip_targets": True},
     },
     "mujoco": {
-        OnPolicyConfig: {"total_steps": 1_000_000},
+        OnPolicyConfig: {"total_steps": 1_000_000, "env_workers": "auto"},
         PPOConfig: {"learning_rate": 3e-4, "critic_learning_rate": 1e-3, "lr_schedule": "linear", "batch_size": 256},
         NPGConfig: {"cg_iters": 25, "critic_epochs": 20, "batch_size": 128},
-        TD3Config: {"total_steps": 1_000_000, "learning_starts": 10_000},
-        SACConfig: {"total_steps": 1_000_000, "learning_starts": 10_000},
+        TD3Config: {"total_steps": 1_000_000, "learning_starts": 10_000, "env_workers": "auto"},
+        SACConfig: {"total_steps": 1_000_000, "learning_starts": 10_000, "env_workers": "auto"},
     },
     "rl2": {
         OnPolicyConfig: {
@@ -85,7 +85,7 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
             "total_steps": 500_000, "image_size": (30, 40), "image_model": "small", "sequence_model": "gru",
             "sequence_units": 256, "hidden_sizes": (), "episodes_per_trial": 2, "num_envs": 8,
             "whole_episodes": False, "rollout_steps": 64, "batch_size": 256, "ent_coef": 0.01,
-            "learning_rate": 5e-4, "lr_schedule": "linear", "critic_epochs": 3,
+            "learning_rate": 5e-4, "lr_schedule": "linear", "critic_epochs": 3, "env_workers": "auto",
         },
         # Adam moves all 1,280 weights into a unit alike, which saturates the GRU within a few thousand steps.
         PPOConfig: {"share_network": True, "update_epochs": 3, "optimizer": "sgd", "learning_rate": 0.3},

@@ -7,8 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.common.errors import UsageError
-from tfrl.common.types import Array, Info, Nested, Scalar
+from tfrl.common.types import Array, Nested, Scalar
 from tfrl.data.broadcast_check import is_column_broadcast_with_row
+from tfrl.envs.infos import InfoColumn
 from tfrl.ops.masked import masked_sum
 from tfrl.ops.random import Random
 
@@ -22,7 +23,7 @@ _PER_BATCH = ("valid_steps", "progress", "random", "infos", "rank_share", "state
 class Rollout(NamedTuple):
     """Consecutive steps as `[environment, time, ...]`, with episodes end to end and padding at the tail.
 
-    Change one with `batch._replace(rewards=...)`, and average over it with `batch.mean`.
+    With several agents, each has a row. Change one with `batch._replace(rewards=...)`, and average with `batch.mean`.
     """
 
     #: Raw, and nested as the space is.
@@ -49,8 +50,8 @@ class Rollout(NamedTuple):
     random: Random = _FILLED_LATER
     #: Free for `process_batch`: `[environment, time, ...]` tensors, which reach the losses.
     extras: dict[str, Nested] = _FILLED_LATER
-    #: Each environment's list of numeric `info` dicts, if the trainer `needs_infos`.
-    infos: list[list[Info]] | None = None
+    #: For each numeric key of `info`, its `values` and where it was `present`, if the trainer `needs_infos`.
+    infos: dict[str, InfoColumn] | None = None
     # The on-policy family fills these in before the losses run, from the networks as they were when they acted.
     parameters: Array = _FILLED_LATER
     log_probs: Array = _FILLED_LATER

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from tfrl.common.errors import UsageError
 from tfrl.common.types import Nested
 from tfrl.data.batches import Rollout, Transitions
+from tfrl.envs.infos import as_dicts, select
 from tfrl.envs.scores import success_in
 from tfrl.envs.task import GoalFunction, Task
 
@@ -82,8 +83,8 @@ class Hindsight:
         mask = rollout.mask
         achieved = _rows(rollout.next_observations["achieved_goal"], mask)
         desired = _rows(rollout.next_observations["desired_goal"], mask)
-        infos = np.fromiter((info for row in rollout.infos or () for info in row), object)
         rewards = rollout.rewards[mask]
+        infos = as_dicts(select(rollout.infos or {}, mask), len(rewards))
         computed_rewards = self._compute_reward(achieved, desired, infos)
         computed_ends = self._goal_ends_episode(achieved, desired, infos)
         self._check_rewards(rewards, computed_rewards)

@@ -1,9 +1,11 @@
 """The numeric `info` of replayed steps, which goal environments need to compute rewards."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from tfrl.common.large_arrays import move_records, sparse_zeros
-from tfrl.common.types import Info
+from tfrl.envs.infos import InfoColumn, as_dicts
 
 
 class InfoStore:
@@ -13,29 +15,20 @@ class InfoStore:
         self._size = size
         self._columns: dict[str, np.ndarray] = {}
 
-    def write(self, slots: np.ndarray, infos: list[Info]) -> None:
+    def write(self, slots: np.ndarray, infos: Mapping[str, InfoColumn]) -> None:
+        """Store columns of `[steps, ...]`. Values of another shape than the key's first are left out."""
         for column in self._columns.values():
             column["present"][slots] = False
-        for key in {key for info in infos for key in info if isinstance(key, str)}:
-            steps = [step for step, info in enumerate(infos) if key in info]
-            values = [np.asarray(infos[step][key]) for step in steps]
-            shape = self._columns[key]["value"].shape[1:] if key in self._columns else values[0].shape
-            if all(value.shape == shape for value in values):
-                stacked = np.array(values)
-                column = self._column(key, stacked)
-                column["value"][slots[steps]] = stacked
-                column["present"][slots[steps]] = True
+        for key, (values, present) in infos.items():
+            if key not in self._columns or self._columns[key]["value"].shape[1:] == values.shape[1:]:
+                column = self._column(key, values)
+                column["value"][slots] = values
+                column["present"][slots] = present
 
     def read(self, slots: np.ndarray) -> np.ndarray:
         """An object array with the dict of each slot."""
-        infos: list[Info] = [{} for _ in range(len(slots))]
-        for key, column in self._columns.items():
-            entries = column[slots]
-            values = entries["value"].tolist() if entries["value"].ndim == 1 else entries["value"]
-            for info, value, present in zip(infos, values, entries["present"].tolist(), strict=True):
-                if present:
-                    info[key] = value
-        return np.fromiter(infos, object, len(infos))
+        entries = {key: column[slots] for key, column in self._columns.items()}
+        return as_dicts({key: InfoColumn(each["value"], each["present"]) for key, each in entries.items()}, len(slots))
 
     def state(self, first: int, count: int) -> dict[str, np.ndarray]:
         return {key: column[first : first + count] for key, column in self._columns.items()}

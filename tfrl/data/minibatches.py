@@ -39,13 +39,13 @@ def plan_minibatches(
     passes: int,
     size: int,
     by_rows: bool,
-    num_envs: int,
+    total_rows: int,
     rng: np.random.Generator,
     communicator: Communicator,
 ) -> Plan:
     """Shuffle units into minibatches of at most `size` over all ranks. A unit is a valid step, or a whole row."""
     rows, length = mask.shape
-    max_units = num_envs if by_rows else num_envs * length
+    max_units = total_rows if by_rows else total_rows * length
     max_minibatches = math.ceil(max_units / size) if size else 1
     if max_minibatches == 1 or not passes:
         return Plan(rng.integers(2**62, size=(max(passes, 1), 1)), np.int32(1))
@@ -56,7 +56,7 @@ def plan_minibatches(
     units_by_rank = communicator.sum(units_by_rank)
     minibatch_count = math.ceil(units_by_rank.sum() / size)
     units_per_minibatch = math.ceil(len(units) / minibatch_count)
-    usual_size = math.ceil(size * rows / num_envs)
+    usual_size = math.ceil(size * rows / total_rows)
     padded_size = bucket(units_per_minibatch, usual_size)
 
     shuffled = np.full((passes, padded_size * minibatch_count), PADDING_INDEX, np.int32)

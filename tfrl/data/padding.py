@@ -25,16 +25,21 @@ def padded_length(length: int, rollout_steps: int, time_limit: int | None) -> in
     return min(padded, longest_possible) if length <= longest_possible else padded
 
 
+def pad_steps(array: np.ndarray, length: int) -> np.ndarray:
+    """An array of `[row, time, ...]` with zeros up to `length` steps."""
+    if array.shape[1] == length:
+        return array
+    padded = np.zeros((len(array), length, *array.shape[2:]), array.dtype)
+    padded[:, : array.shape[1]] = array
+    return padded
+
+
 def pad_to(rollout: Rollout, length: int) -> Rollout:
     """A NumPy rollout with padding up to `length` steps."""
-    extra = length - rollout.mask.shape[1]
-
-    def pad(array: np.ndarray) -> np.ndarray:
-        widths = [(0, 0)] * array.ndim
-        widths[1] = (0, extra)
-        return np.pad(array, widths)
-
-    return rollout.map_steps(pad) if extra else rollout
+    if rollout.mask.shape[1] == length:
+        return rollout
+    infos = rollout.infos and tf.nest.map_structure(lambda array: pad_steps(array, length), rollout.infos)
+    return rollout.map_steps(lambda array: pad_steps(array, length))._replace(infos=infos)
 
 
 def zero_padding(rollout: Rollout) -> Rollout:

@@ -3,7 +3,6 @@
 A record's position counts from the first record ever written to its ring. Its slot is where it lies in memory.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +12,7 @@ from tfrl.common.types import Nested, State
 from tfrl.data.batches import Rollout, Transitions
 from tfrl.data.hindsight import Hindsight
 from tfrl.data.infos import InfoStore
+from tfrl.envs.infos import select
 from tfrl.envs.spaces import Layout
 
 
@@ -84,15 +84,53 @@ class ReplayBuffer:
 
     def add(self, rollout: Rollout) -> None:
         """Store the valid steps of a rollout with a row for each ring."""
+        mask = rollout.mask
+        rings, _ = np.nonzero(mask)
+        if not len(rings):
+            return
         observed = {
             part.name: (part.pick(rollout.observations), part.pick(rollout.next_observations))
             for part in self.format.observations.parts
         }
         if self.format.mask_size:
             observed["action_mask"] = (rollout.action_masks, rollout.next_action_masks)
-        for ring, length in enumerate(rollout.mask.sum(1)):
-            if length:
-                self._add_row(ring, length, rollout, observed)
+
+        # Each step's offset among its ring's new records. Every end puts a final observation after it.
+        ends = (rollout.terminated | rollout.truncated) & mask
+        earlier_ends = np.cumsum(ends, 1) - ends
+        offsets = np.arange(mask.shape[1]) + earlier_ends
+        counts = np.where(mask, offsets + 2, 0).max(1)
+        # The new records of all rings lie end to end.
+        starts = np.cumsum(counts) - counts
+        places = starts[rings] + offsets[mask]
+        records = np.zeros(counts.sum(), self._records.dtype)
+        for name, (before, after) in observed.items():
+            records[name][places + 1] = after[mask]
+            records[name][places] = before[mask]
+        records["action"][places] = rollout.actions[mask]
+        records["reward"][places] = rollout.rewards[mask]
+        records["terminated"][places] = rollout.terminated[mask]
+        records["live"][places] = True
+
+        # Usually a ring's first new record replaces its newest one. After a gap they differ, and that one must stay.
+        newest = self._read(np.arange(len(mask)), self._written - 1)
+        continues = mask[:, 0] & (rollout.episode_steps[:, 0] > 0) & (self._written > 0)
+        for name, (before, _) in observed.items():
+            continues &= (newest[name] == before[:, 0]).reshape(len(mask), -1).all(1)
+        firsts = np.where(continues, self._written - 1, self._written)
+        if self.format.goals:
+            stored_steps = np.where(continues, newest["since"], 0)
+            correction = stored_steps - rollout.episode_steps[:, 0]
+            since = (rollout.episode_steps + np.where(earlier_ends == 0, correction[:, None], 0))[mask]
+            records["since"][places + 1] = since + 1
+            records["since"][places] = since
+        self._write(firsts, counts, records)
+        if self.format.goals:
+            positions = firsts[rings] + offsets[mask]
+            self._infos.write(self._slots(rings, positions), select(rollout.infos or {}, mask))
+            self._mark_ends(rings[ends[mask]], positions[ends[mask]] + 1)
+            after_gaps = np.flatnonzero(mask[:, 0] & ~continues)
+            self._mark_ends(after_gaps, firsts[after_gaps] - 1)
 
     def sample(self, count: int, rng: np.random.Generator) -> Transitions:
         """`count` transitions, uniformly and with replacement."""
@@ -137,40 +175,6 @@ class ReplayBuffer:
             self._written[ring] = state["written"]
             self._infos.load_state(ring * self.capacity, state["infos"])
 
-    def _add_row(self, ring: int, length: int, rollout: Rollout, observed: dict[str, tuple[Nested, Nested]]) -> None:
-        """`observed` has each field that describes an observation, as it was before and after each step."""
-        steps = (ring, slice(length))
-        ends = rollout.terminated[steps] | rollout.truncated[steps]
-        # Each step's offset among the new records. Every end puts a final observation after it.
-        earlier_ends = np.cumsum(ends) - ends
-        offsets = np.arange(length) + earlier_ends
-        records = np.zeros(offsets[-1] + 2, self._records.dtype)
-        for name, (before, after) in observed.items():
-            records[name][offsets + 1] = after[steps]
-            records[name][offsets] = before[steps]
-        records["action"][offsets] = rollout.actions[steps]
-        records["reward"][offsets] = rollout.rewards[steps]
-        records["terminated"][offsets] = rollout.terminated[steps]
-        records["live"][offsets] = True
-
-        # Usually the first new record replaces the newest one. After a gap they differ, and that one must stay.
-        newest = self._records[ring, (self._written[ring] - 1) % self.capacity]
-        is_mid_episode = rollout.episode_steps[ring, 0] > 0 and self._written[ring] > 0
-        continues = is_mid_episode and all(np.array_equal(newest[name], records[name][0]) for name in observed)
-        first = self._written[ring] - 1 if continues else self._written[ring]
-        if self.format.goals:
-            since = rollout.episode_steps[steps].copy()
-            stored_steps = newest["since"] if continues else 0
-            since[earlier_ends == 0] += stored_steps - since[0]
-            records["since"][offsets + 1] = since + 1
-            records["since"][offsets] = since
-        self._write(ring, first, records)
-        if self.format.goals:
-            assert rollout.infos is not None
-            self._infos.write(self._slots(ring, first + offsets), rollout.infos[ring][:length])
-            finals = first + offsets[ends] + 1
-            self._mark_ends(ring, finals if continues else [first - 1, *finals])
-
     def _observations_in(self, records: np.ndarray) -> Nested:
         layout = self.format.observations
         return layout.join([records[part.name] for part in layout.parts])
@@ -184,19 +188,20 @@ class ReplayBuffer:
     def _read(self, rings: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return self._bytes.take(self._slots(rings, positions), 0).view(self._records.dtype)[:, 0]
 
-    def _write(self, ring: int, first: int, records: np.ndarray) -> None:
-        self._written[ring] = first + len(records)
-        positions = np.arange(first, self._written[ring])[-self.capacity :]
-        self._bytes[self._slots(ring, positions)] = records[-self.capacity :, None].view(np.uint8)
+    def _write(self, firsts: np.ndarray, counts: np.ndarray, records: np.ndarray) -> None:
+        """Write `counts` of the `records` into each ring, from the positions `firsts` on."""
+        self._written = firsts + counts
+        rings, positions = _ranges(firsts, counts)
+        fits = positions >= (self._written - self.capacity)[rings]
+        as_bytes = records[:, None].view(np.uint8)
+        self._bytes[self._slots(rings[fits], positions[fits])] = as_bytes if fits.all() else as_bytes[fits]
 
-    def _mark_ends(self, ring: int, finals: Iterable[int]) -> None:
+    def _mark_ends(self, rings: np.ndarray, finals: np.ndarray) -> None:
         """Set `until` in the episodes whose final observations are at these positions."""
-        oldest = max(self._written[ring] - self.capacity, 0)
-        for final in finals:
-            if final >= oldest:
-                episode_first = final - self._records["since"][ring, final % self.capacity]
-                positions = np.arange(max(episode_first, oldest), final)
-                self._records["until"][ring, positions % self.capacity] = final - positions
+        oldest = np.maximum(self._written[rings] - self.capacity, 0)
+        firsts = np.maximum(finals - self._records["since"][rings, finals % self.capacity], oldest)
+        episodes, positions = _ranges(firsts, np.maximum(finals - firsts, 0))
+        self._records["until"][rings[episodes], positions % self.capacity] = finals[episodes] - positions
 
     def _draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rings, positions and contents of `count` uniform records, which need not be live."""
@@ -206,3 +211,10 @@ class ReplayBuffer:
         rings = np.searchsorted(cumulative_sizes, picks, "right") if len(sizes) > 1 else np.zeros(count, np.int64)
         positions = picks + (self._written - cumulative_sizes)[rings]
         return rings, positions, self._read(rings, positions)
+
+
+def _ranges(firsts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Ranges of numbers, end to end: which range each number belongs to, and the numbers."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    starts = np.cumsum(counts) - counts
+    return owners, np.arange(len(owners)) + (firsts - starts)[owners]

@@ -16,6 +16,7 @@ from tfrl.data.regroup import regroup
 from tfrl.data.replay import Replay, ReplayBuffer, ReplayFormat
 from tfrl.distributed.communicator import Communicator
 from tfrl.distributed.machine import memory_limit
+from tfrl.envs.infos import join_rows
 from tfrl.envs.task import Task
 from tfrl.models.networks import Policy
 from tfrl.models.off_policy_heads import OffPolicyHead
@@ -48,7 +49,10 @@ class ReplaySampler:
             raise UsageError(f"{learning_ranks.size} workers cannot share batch_size={config.batch_size}. Raise it.")
         self._batch_size = len(learning_ranks.share(config.batch_size))
         self._rank_share = self._batch_size * learning_ranks.size / config.batch_size
-        self._capacity = config.buffer_size // config.num_envs
+        self._rings_per_env = task.rows_per_env
+        self._ring_count = config.num_envs * task.rows_per_env
+        self._capacity = config.buffer_size // self._ring_count
+        self.updates_per_round = config.updates_per_round(task.rows_per_env)
         self._hindsight = Hindsight(task, config.her_k, config.her_strategy) if config.her else None
         mask_size = task.actions.mask_size if config.action_masks else 0
         self._format = ReplayFormat(task.observations, policy.head.stored_dtype, mask_size, config.her)
@@ -58,9 +62,10 @@ class ReplaySampler:
         if self._is_built_in:
             self._check_holds_an_episode()
         self.check_memory(config.total_steps)
+        own_rings = len(learning_ranks.share(config.num_envs)) * task.rows_per_env
         only_collects = self._is_central and communicator.rank > 0
         #: `None` on a rank that only collects.
-        self.buffer = None if only_collects else self._make_buffer(source, len(learning_ranks.share(config.num_envs)))
+        self.buffer = None if only_collects else self._make_buffer(source, own_rings)
 
     def check(self, rollout: Rollout) -> None:
         """Refuse a rollout that relabelling would contradict."""
@@ -89,7 +94,7 @@ class ReplaySampler:
 
     def sample_round(self, rng: np.random.Generator) -> Iterator[Transitions]:
         """The samples of one round as `[update, batch, ...]`, in equal pieces. Usually there is one."""
-        updates = self._config.updates_per_round
+        updates = self.updates_per_round
         bytes_per_update = 2 * self._format.record.itemsize * self._config.batch_size
         max_per_piece = min(max(1, CALL_BYTES // bytes_per_update), updates)
         per_piece = next(size for size in range(max_per_piece, 0, -1) if updates % size == 0)
@@ -123,11 +128,13 @@ class ReplaySampler:
     def split_by_rank(self, rings: list[State]) -> list[list[State]]:
         """All stored rings, divided among the ranks of this job."""
         ranks = range(self._communicator.size)
-        if self._config.replay_buffer is None and len(rings) != self._config.num_envs:
-            rings = regroup(rings, self._config.num_envs, self._capacity)
+        if self._config.replay_buffer is None and len(rings) != self._ring_count:
+            rings = regroup(rings, self._ring_count, self._capacity)
         if self._is_central:
             return [rings if rank == 0 else [] for rank in ranks]
-        return [[rings[index] for index in self._communicator.share(len(rings), rank)] for rank in ranks]
+        per_env = self._rings_per_env
+        shares = [self._communicator.share(len(rings) // per_env, rank) for rank in ranks]
+        return [rings[envs.start * per_env : envs.stop * per_env] for envs in shares]
 
     def _make_buffer(self, source: object, rings: int) -> Replay:
         buffer = source
@@ -142,11 +149,11 @@ class ReplaySampler:
     def _check_holds_an_episode(self) -> None:
         config = self._config
         episode_length = self._time_limit or 1
-        least = (episode_length + 1) * config.num_envs
+        least = (episode_length + 1) * self._ring_count
         if config.buffer_size < least:
             raise UsageError(
                 f"buffer_size={config.buffer_size:,} cannot hold an episode of {episode_length:,} steps and its final "
-                f"observation for each of {config.num_envs} environments. Raise it to at least {least:,}."
+                f"observation for each of {self._ring_count} environments or agents. Raise it to at least {least:,}."
             )
 
 
@@ -157,5 +164,5 @@ def _concatenate(rollouts: list[Rollout]) -> Rollout:
         name: tf.nest.map_structure(lambda *arrays: np.concatenate(arrays), *(getattr(each, name) for each in rollouts))
         for name in step_fields(first)
     }
-    infos = [row for rollout in rollouts for row in rollout.infos or ()]
+    infos = join_rows([each.infos or {} for each in rollouts], [len(each.mask) for each in rollouts])
     return first._replace(infos=infos, **fields)

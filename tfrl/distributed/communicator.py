@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar, cast
 
-from tfrl.common.errors import CollectionInterrupted, NumericalError, RankFailed, UsageError, WriteError
+from tfrl.common.errors import CollectionInterrupted, EnvError, NumericalError, RankFailed, UsageError, WriteError
 
 T = TypeVar("T")
 
@@ -88,7 +88,7 @@ class Communicator:
         report: BaseException | None = None
         if isinstance(failure, Exception):
             report = RankFailed(f"Rank {self.rank} raised {failure!r}.")
-            for kind in (UsageError, NumericalError, WriteError):
+            for kind in (UsageError, EnvError, NumericalError, WriteError):
                 if isinstance(failure, kind):
                     report = kind(str(failure))
         errors = [each for each in self.gather_all(report) if each is not None]

@@ -75,3 +75,9 @@ def relaunch(workers: int, arguments: list[str]) -> NoReturn:
     if launcher is None:
         raise UsageError(f"--workers needs the mpiexec of an MPI library, and there is none on PATH. {NO_MPI}")
     os.execv(launcher, [launcher, "-n", str(workers), sys.executable, *arguments])
+
+
+def variables_without_launcher() -> dict[str, str]:
+    """The environment variables for a child process that must not take itself for a rank."""
+    prefixes = ("OMPI_", "PMI_", "PMIX_", "MV2_COMM_", "PALS_", "HYDI_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(prefixes)} | {ALONE: "1"}

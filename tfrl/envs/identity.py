@@ -4,10 +4,10 @@ import hashlib
 import json
 from collections.abc import Mapping
 
-import gymnasium
 import numpy as np
 
 from tfrl.common.errors import UsageError
+from tfrl.envs.kinds import AnyEnv
 from tfrl.envs.limits import time_limit
 
 #: Wrappers that change nothing that a policy sees, or that are described by the time limit.
@@ -17,11 +17,11 @@ _PASSIVE_WRAPPERS = (
 )  # fmt: skip
 
 
-def describe_env(env: gymnasium.Env, env_kwargs: Mapping[str, object]) -> dict[str, object]:
+def describe_env(env: AnyEnv, env_kwargs: Mapping[str, object]) -> dict[str, object]:
     """The id, keywords, time limit and wrappers of an environment, as far as they are known, as JSON data."""
     description: dict[str, object] = {"max_episode_steps": time_limit(env)}
     keywords = dict(env_kwargs)
-    if (spec := env.spec) is not None:
+    if (spec := getattr(env, "spec", None)) is not None:
         description["id"] = spec.id
         description["wrappers"] = [
             [wrapper.name, _comparable(wrapper.kwargs)]
@@ -29,7 +29,8 @@ def describe_env(env: gymnasium.Env, env_kwargs: Mapping[str, object]) -> dict[s
             if wrapper.name not in _PASSIVE_WRAPPERS
         ]
         keywords |= spec.kwargs
-    keywords.pop("render_mode", None)
+    for incidental in ("render_mode", "num_envs", "vectorization_mode"):
+        keywords.pop(incidental, None)
     return description | {"kwargs": _comparable(keywords)}
 
 

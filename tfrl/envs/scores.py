@@ -89,17 +89,11 @@ def _as_number(value: object) -> float:
     """One number, also from within an array or a list. Anything else is NaN."""
     if isinstance(value, list | tuple) and len(value) == 1:
         return _as_number(value[0])
-    array = _numeric(value)
+    array = numeric_copy(value)
     return float(array.item()) if array is not None and array.size == 1 else math.nan
 
 
-def numeric_entries(info: Mapping[str, object] | None) -> dict[str, object]:
-    """Copies of the numbers and the numeric arrays in `info`."""
-    copies = {key: value if type(value) in (bool, float) else _numeric(value) for key, value in (info or {}).items()}
-    return {key: value for key, value in copies.items() if value is not None}
-
-
-def _numeric(value: object) -> np.ndarray | np.generic | None:
+def numeric_copy(value: object) -> np.ndarray | np.generic | None:
     """A copy of a number or of a numeric array, or `None` for anything else."""
     if not isinstance(value, int | float | np.generic | np.ndarray):
         return None

@@ -1,5 +1,6 @@
 """Nested spaces as flat lists of named parts."""
 
+import copy
 import functools
 import math
 import operator
@@ -63,6 +64,11 @@ class Part:
         return np.dtype("float32" if self.is_float else "int64")
 
     @property
+    def action_dtype(self) -> np.dtype:
+        """The dtype in which an actor gives this part of an action."""
+        return np.dtype("int32" if self.is_discrete else "float32")
+
+    @property
     def box(self) -> spaces.Box:
         """The space of a part that is not discrete."""
         assert isinstance(self.space, spaces.Box)
@@ -119,9 +125,9 @@ class Part:
         return functools.reduce(operator.getitem, self.path, value)
 
     def resize(self, array: np.ndarray) -> np.ndarray:
-        """One image at its stored size."""
+        """An image, or a batch of them, at the stored size."""
         for axis, kept in self.kept_pixels.items():
-            array = np.take(array, kept, axis)
+            array = np.take(array, kept, axis - len(self.shape))
         return array
 
 
@@ -154,6 +160,13 @@ class Layout:
         """Entries of an action mask: one for each value of each discrete entry."""
         return int(sum(part.counts.sum() for part in self.parts if part.is_discrete))
 
+    def without(self, paths: Sequence[Path]) -> "Layout":
+        """The same parts, except those under these keys of Dicts."""
+        layout = copy.copy(self)
+        layout.space = functools.reduce(space_without, paths, self.space)
+        layout.parts = [part for part in self.parts if not any(part.path[: len(path)] == path for path in paths)]
+        return layout
+
     def split(self, value: Nested) -> list[Array]:
         """The parts of a nested value."""
         return [part.pick(value) for part in self.parts]
@@ -165,6 +178,18 @@ class Layout:
     def map(self, function: Callable[[Array], Array], value: Nested) -> Nested:
         """The nested value with `function` applied to each part."""
         return self.join([function(part) for part in self.split(value)])
+
+
+def space_without(space: Space, path: Path) -> Space:
+    """A nested Dict without the entry at `path`."""
+    assert isinstance(space, spaces.Dict)
+    key, *rest = path
+    entries = dict(space.spaces)
+    if rest:
+        entries[str(key)] = space_without(entries[str(key)], tuple(rest))
+    else:
+        del entries[str(key)]
+    return spaces.Dict(list(entries.items()))
 
 
 def may_be_image(space: Space) -> bool:

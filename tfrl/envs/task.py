@@ -2,23 +2,25 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Self
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.common.errors import UsageError
+from tfrl.common.errors import UsageError, suggestion
 from tfrl.common.stateful import Stateless
 from tfrl.common.types import Json, Nested
 from tfrl.config.base import Config
+from tfrl.config.optional import OptionalSettings
 from tfrl.envs.identity import describe_env
+from tfrl.envs.kinds import AnyEnv, Kind, get_attribute, has_attribute, inner_copy, kind_of
 from tfrl.envs.limits import UNLIMITED_EPISODE_STEPS, time_limit, wait_limit
 from tfrl.envs.skills import OneOfAsTuple
-from tfrl.envs.spaces import Layout
+from tfrl.envs.spaces import Layout, Path, space_without
 from tfrl.envs.trials import Trials, is_trial_space
-from tfrl.envs.wrappers import wrappers_of
+from tfrl.envs.wrappers import gymnasium_wrapper_names, wrappers_of
 
 #: Takes achieved goals, desired goals and `info`, of one transition or of a batch.
 GoalFunction = Callable[[Nested, Nested, Nested], Nested]
@@ -32,6 +34,7 @@ class Task(Stateless):
     """
 
     name: str
+    #: Without any action mask that it holds. With several agents, both spaces are those of one.
     observation_space: spaces.Space
     #: Within `action_low` and `action_high`.
     action_space: spaces.Space
@@ -50,36 +53,62 @@ class Task(Stateless):
     compute_terminated: GoalFunction | None = None
     #: The id, keywords and wrappers, by which a resumed run recognises its environment.
     description: dict[str, Json] = dataclasses.field(default_factory=dict)
+    kind: Kind = Kind.SINGLE
+    #: The names of a PettingZoo environment's agents.
+    agents: tuple[Hashable, ...] = ()
+    #: Whether actions are masked, and the keys that lead to the mask if it is within the observation.
+    has_masks: bool = False
+    mask_path: Path | None = None
+    #: The keys that lead to each entry of the observation that only critics see.
+    critic_paths: tuple[Path, ...] = ()
+    #: The names of those of its wrappers that are Gymnasium's.
+    wrapper_names: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, env: gymnasium.Env, config: Config) -> Self:
+    def of(cls, env: AnyEnv, config: Config) -> Self:
         """The task of an environment that was made from `config`."""
+        kind = kind_of(env)
+        observation_space, action_space = _spaces_of(env)
+        mask_path = _mask_path(observation_space, config)
+        if mask_path is not None:
+            observation_space = space_without(observation_space, mask_path)
+        trials = next((wrapper for wrapper in wrappers_of(env) if isinstance(wrapper, Trials)), None)
+        one_of = next((wrapper.one_of for wrapper in wrappers_of(env) if isinstance(wrapper, OneOfAsTuple)), None)
 
-        def method(name: str) -> GoalFunction | None:
-            return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+        with inner_copy(env) as inner:
 
-        episodes_per_trial = 1
-        one_of = None
-        for wrapper in wrappers_of(env):
-            if isinstance(wrapper, Trials):
-                episodes_per_trial = wrapper.episodes
-            if isinstance(wrapper, OneOfAsTuple):
-                one_of = wrapper.one_of
-        spec = env.unwrapped.spec
-        return cls(
-            name=spec.id if spec else type(env.unwrapped).__name__,
-            observation_space=env.observation_space,
-            action_space=_narrowed(env.action_space, config.action_low, config.action_high),
-            time_limit=time_limit(env),
-            wait_limit=wait_limit(env, episodes_per_trial),
-            image_size=config.image_size,
-            image_layout=config.image_layout,
-            one_of=one_of,
-            samples_tasks=env.has_wrapper_attr("sample_tasks"),
-            compute_reward=method("compute_reward"),
-            compute_terminated=method("compute_terminated"),
-            description=describe_env(env, config.env_kwargs),
-        )
+            def method(name: str) -> GoalFunction | None:
+                owners = [each for each in (env, inner) if each is not None and has_attribute(each, name)]
+                return get_attribute(owners[0], name) if owners else None
+
+            limit = time_limit(env) or (None if inner is None else time_limit(inner))
+            if kind is Kind.MULTI_AGENT:
+                limit = config.max_episode_steps or limit
+            return cls(
+                name=_name_of(env if inner is None else inner),
+                observation_space=observation_space,
+                action_space=_narrowed(action_space, config.action_low, config.action_high),
+                time_limit=limit,
+                wait_limit=wait_limit(env if inner is None else inner, 1 if trials is None else trials.episodes),
+                image_size=config.image_size,
+                image_layout=config.image_layout,
+                one_of=one_of,
+                samples_tasks=has_attribute(env, "sample_tasks"),
+                compute_reward=method("compute_reward"),
+                compute_terminated=method("compute_terminated"),
+                description=describe_env(env if inner is None else inner, config.env_kwargs),
+                kind=kind,
+                agents=tuple(get_attribute(env, "possible_agents")) if kind is Kind.MULTI_AGENT else (),
+                has_masks=config.action_masks,
+                mask_path=mask_path,
+                critic_paths=_critic_paths(observation_space, OptionalSettings.of(config).critic_keys),
+                wrapper_names=gymnasium_wrapper_names(env) | gymnasium_wrapper_names(inner),
+            )
+
+    @property
+    def rows_per_env(self) -> int:
+        """The rows that each environment has in a rollout: one for each agent."""
+        return len(self.agents) or 1
 
     @property
     def is_trial(self) -> bool:
@@ -93,9 +122,59 @@ class Task(Stateless):
         return Layout(self.observation_space, root, self.image_size, self.image_layout)
 
     @functools.cached_property
+    def policy_observations(self) -> Layout:
+        """The parts that the policy sees."""
+        return self.observations.without(self.critic_paths) if self.critic_paths else self.observations
+
+    @functools.cached_property
     def actions(self) -> Layout:
         """The action space as a list of named parts."""
         return Layout(self.action_space, "action")
+
+
+def _name_of(env: AnyEnv) -> str:
+    if spec := getattr(env.unwrapped, "spec", None):
+        return str(spec.id)
+    return str(getattr(env, "metadata", {}).get("name", type(env.unwrapped).__name__))
+
+
+def _spaces_of(env: AnyEnv) -> tuple[spaces.Space, spaces.Space]:
+    """The observation and action spaces of one row."""
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return env.single_observation_space, env.single_action_space
+    if isinstance(env, gymnasium.Env):
+        return env.observation_space, env.action_space
+    agent = env.possible_agents[0]
+    return env.observation_space(agent), env.action_space(agent)
+
+
+def _own_entries(space: spaces.Space) -> tuple[Path, list[str]]:
+    """The path to the environment's own observation, which trials nest, and its keys if it is a Dict."""
+    path: Path = ()
+    if is_trial_space(space):
+        path = ("observation",)
+        space = space["observation"]
+    return path, list(space.spaces) if isinstance(space, spaces.Dict) else []
+
+
+def _mask_path(space: spaces.Space, config: Config) -> Path | None:
+    path, keys = _own_entries(space)
+    is_in_observation = config.action_masks and config.observation_masks and "action_mask" in keys
+    return (*path, "action_mask") if is_in_observation else None
+
+
+def _critic_paths(space: spaces.Space, critic_keys: tuple[str, ...]) -> tuple[Path, ...]:
+    if not critic_keys:
+        return ()
+    path, keys = _own_entries(space)
+    if not keys:
+        raise UsageError(f"critic_keys needs Dict observations, and these are {space}. Remove it, or return a dict.")
+    for key in critic_keys:
+        if key not in keys:
+            raise UsageError(f"critic_keys: the observations have no key {key!r}.{suggestion(key, keys)}")
+    if set(critic_keys) == set(keys):
+        raise UsageError("critic_keys would leave the policy nothing to see. Remove a key from it.")
+    return tuple((*path, key) for key in dict.fromkeys(critic_keys))
 
 
 def _narrowed(space: spaces.Space, low: tuple[float, ...] | None, high: tuple[float, ...] | None) -> spaces.Space:

@@ -1,6 +1,7 @@
 """Compiling updates."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, TypeVar, cast
@@ -11,6 +12,7 @@ import tensorflow as tf
 from tfrl.common.errors import UsageError
 from tfrl.common.garbage import garbage_collection_paused
 from tfrl.distributed.communicator import Communicator
+from tfrl.learning.background import Background
 from tfrl.learning.hook_errors import explain_trace_errors
 from tfrl.learning.traced_constants import TracedConstants
 from tfrl.ops.random import Random
@@ -35,6 +37,7 @@ class Compiler:
         self._rank_count = ranks.size
         self.is_one_program = self._use_xla and ranks.works_in_xla
         self._traces: dict[Hashable, _Trace] = {}
+        self.background = Background()
 
     def call(self, function: Callable[..., T], args: tuple[object, ...], kwargs: dict[str, object]) -> T:
         """Run `function(*args, **kwargs)` compiled. Within a trace, just call it."""
@@ -51,8 +54,9 @@ class Compiler:
         key = (function, _structure(arguments), *constants, *signature)
         if trace := self._traces.get(key):
             trace.constants_read.check()
-            return cast(T, trace.function(*tensors))
+            return cast(T, self.background.run(functools.partial(trace.function, *tensors)))
 
+        self.background.wait()
         of_tensors = _as_function_of_tensors(function, tf.nest.pack_sequence_as(arguments, placeholders))
         if self._run_eagerly:
             return of_tensors(*tensors)
@@ -69,6 +73,7 @@ class Compiler:
         return cast(T, tf.function(function, jit_compile=True, autograph=False)())
 
     def forget_traces(self) -> None:
+        self.background.wait()
         self._traces.clear()
 
     def _first_call(

@@ -85,7 +85,8 @@ class Learner:
         return self._ranks.mean(self.compiler.on_this_rank(function))
 
     def finish_update(self, steps: int) -> None:
-        """Raise if a loss was not finite, or used a weight that nothing optimises."""
+        """Wait for the update. Raise if a loss was not finite, or used a weight that nothing optimises."""
+        self.compiler.background.wait()
         self._recorder.flush(steps)
         self._unoptimized.check()
 

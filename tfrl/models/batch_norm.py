@@ -20,8 +20,8 @@ class BatchNormStatistics:
     def observe(self, observations: Nested, mask: np.ndarray) -> None:
         """Move them by a rollout's valid steps. On-policy losses leave them frozen, as they were for acting."""
         for network in self._networks:
-            valid = network.preprocessor.layout.map(lambda part: part[mask], observations)
-            network.torso.encoder(network.preprocessor.prepare(valid), training=True)
+            valid = network.layout.map(lambda part: part[mask], observations)
+            network.torso.encoder(network.prepare(valid), training=True)
 
     def average_over(self, ranks: Communicator) -> None:
         if ranks.size > 1:

@@ -13,7 +13,7 @@ from tfrl.common.types import Nested
 from tfrl.config.base import Config
 from tfrl.config.limits import MAX_WIDTH
 from tfrl.config.optional import OptionalSettings
-from tfrl.envs.spaces import Part
+from tfrl.envs.spaces import Layout, Part
 from tfrl.envs.task import Task
 from tfrl.models.layers import NamedByAttribute, apply_layers
 
@@ -112,11 +112,11 @@ class Encoder(NamedByAttribute, keras.layers.Layer):
     action, reward and end are joined to its features.
     """
 
-    def __init__(self, task: Task, config: Config, user_encoder: keras.Layer | None, l2: float) -> None:
+    def __init__(self, task: Task, layout: Layout, config: Config, user_encoder: keras.Layer | None, l2: float) -> None:
         super().__init__()
         self.user_encoder = user_encoder
         self._is_trial = task.is_trial
-        parts = task.observations.parts
+        parts = layout.parts
         previous_parts = [part for part in parts if task.is_trial and part.path[0] != "observation"]
         self._parts = tuple(parts if user_encoder is None else previous_parts)
         self._action_parts = tuple(part for part in previous_parts if part.path[0] == "previous_action")

@@ -14,6 +14,8 @@ from tfrl.common.streams import GLOBAL_GENERATORS_LOCK, separate_global_generato
 from tfrl.common.types import Nested
 from tfrl.config.base import Config
 from tfrl.config.optional import OptionalSettings
+from tfrl.config.references import find
+from tfrl.envs.spaces import Layout
 from tfrl.envs.task import Task
 from tfrl.envs.trials import is_trial_space
 from tfrl.models.encoders import Encoder, dense_initializer, dense_layers
@@ -66,12 +68,20 @@ class NetworkFactory:
             task.observations, config.normalize_observations, config.observation_clip, config.float64_observations
         )
         self._example = self._preprocessor.example()
-        self._user_policy = self._user_model("policy", config.policy)
-        self._user_critic = self._user_model("critic", self._optional.critic)
-        self._user_encoder = self._user_model("encoder", config.encoder)
+        self._user_policy = self._user_model("policy", config.policy, task.policy_observations)
+        self._user_critic = self._user_model("critic", self._optional.critic, task.observations)
+        layouts = dict.fromkeys([task.observations, task.policy_observations])
+        self._user_encoders = {layout: self._user_model("encoder", config.encoder, layout) for layout in layouts}
+        if task.critic_paths and isinstance(find(config.encoder, "encoder"), keras.Layer):
+            raise UsageError(
+                "With critic_keys the policy and the critic have different inputs, so one encoder cannot suit both. "
+                "Pass a function of the observation and action spaces that builds it."
+            )
         is_built_in_memory = self._optional.sequence_model in ("gru", "lstm", "snail")
         self._user_cell = (
-            None if is_built_in_memory else self._user_model("sequence_model", self._optional.sequence_model)
+            None
+            if is_built_in_memory
+            else self._user_model("sequence_model", self._optional.sequence_model, task.observations)
         )
         #: Each network made so far, with a function that makes another like it.
         self._recipes: list[tuple[Network, Callable[[], Network]]] = []
@@ -106,6 +116,8 @@ class NetworkFactory:
 
     def greedy_policy(self, critic: Critic, head: GreedyHead) -> Policy[GreedyHead]:
         """The policy that takes the action with the largest Q. It is made of the critic's own layers."""
+        if self.task.critic_paths:
+            raise UsageError("This policy is its critic, so it would see the critic_keys too. Remove them.")
         policy = Policy(self._preprocessor, critic.torso, critic.output_layer, head)
         return self._remember(policy, lambda: self.greedy_policy(self.another(critic), head))
 
@@ -122,10 +134,10 @@ class NetworkFactory:
         self._recipes.append((network, make_another))
         return network
 
-    def _user_model(self, setting: str, source: object) -> UserModel | None:
+    def _user_model(self, setting: str, source: object, layout: Layout) -> UserModel | None:
         if source is None:
             return None
-        space = self.task.observation_space
+        space = layout.space
         if setting == "encoder" and is_trial_space(space):
             space = space["observation"]
         return UserModel(setting, source, space, self.task.action_space)
@@ -134,14 +146,16 @@ class NetworkFactory:
         return type(head)(head.layout, self._config) if head.weights else head
 
     def _policy(self, head: HeadT, use_original: bool) -> Policy[HeadT]:
+        layout = self.task.policy_observations
+        example = self._preprocessor.example(layout)
         if self._user_policy is not None:
-            torso = _user_torso(self._user_policy, use_original, self._example, head.size, head.meaning)
+            torso = _user_torso(self._user_policy, use_original, example, head.size, head.meaning)
             output_layer = keras.layers.Identity()
         else:
-            torso = self._torso(self._optional.policy_l2)
+            torso = self._torso(layout, self._optional.policy_l2)
             output_layer = self._output_layer(head.size, POLICY_GAIN)
-        self._build(torso, output_layer)
-        return Policy(self._preprocessor, torso, output_layer, head)
+        _build(torso, output_layer, example)
+        return Policy(self._preprocessor, torso, output_layer, head, layout)
 
     def _value_function(self, value_head: ValueHead, torso: Torso | None, use_original: bool) -> Critic:
         torso, output_layer = self._critic_of_observations(1, "the value", torso, use_original)
@@ -155,9 +169,9 @@ class NetworkFactory:
         if self._user_critic is not None:
             torso = _user_torso(self._user_critic, use_original, [self._example, actions], 1, "Q")
             return UserQFunction(self._preprocessor, torso, self._layer_for_popart(), value_head)
-        torso = self._torso(self._optional.critic_l2, self._optional.action_layer)
+        torso = self._torso(self.task.observations, self._optional.critic_l2, self._optional.action_layer)
         output_layer = self._output_layer(1, CRITIC_GAIN)
-        self._build(torso, output_layer, actions)
+        _build(torso, output_layer, self._example, actions)
         return QFunction(self._preprocessor, torso, output_layer, value_head)
 
     def _critic_of_observations(
@@ -169,25 +183,24 @@ class NetworkFactory:
             output_layer = self._layer_for_popart()
         else:
             if torso is None:
-                torso = self._torso(self._optional.critic_l2)
+                torso = self._torso(self.task.observations, self._optional.critic_l2)
             if self._optional.duelling:
                 output_layer = self._output_layer(size + 1, CRITIC_GAIN, Duelling)
             else:
                 output_layer = self._output_layer(size, CRITIC_GAIN)
-        self._build(torso, output_layer)
+        _build(torso, output_layer, self._example)
         return torso, output_layer
 
-    def _torso(self, l2: float, layers_before_action: int = 0) -> Torso:
+    def _torso(self, layout: Layout, l2: float, layers_before_action: int = 0) -> Torso:
         config = self._config
         user_encoder = None
-        if self._user_encoder is not None:
-            user_encoder = self._user_encoder.copy(
-                self._example["observation"] if self.task.is_trial else self._example
-            )
+        if source := self._user_encoders[layout]:
+            example = self._preprocessor.example(layout)
+            user_encoder = source.copy(example["observation"] if self.task.is_trial else example)
         encoder_sizes = self._optional.encoder_sizes + config.hidden_sizes[:layers_before_action]
         encoder_layers = dense_layers(encoder_sizes, config, l2)
         hidden_layers = dense_layers(config.hidden_sizes[layers_before_action:], config, l2)
-        encoder = Encoder(self.task, config, user_encoder, l2)
+        encoder = Encoder(self.task, layout, config, user_encoder, l2)
         memory = self._memory()
         if self._optional.keyed_memory and self.task.is_trial and isinstance(memory, GatedMemory):
             encoder_layers = [WithKey(encoder_layers, memory.units, encoder.outcome_size)]
@@ -219,10 +232,11 @@ class NetworkFactory:
         """The output layer on top of a user's critic."""
         return Affine() if self._optional.popart else keras.layers.Identity()
 
-    def _build(self, torso: Torso, output_layer: keras.Layer, actions: tf.Tensor | None = None) -> None:
-        state = np.zeros((2, torso.state_size), np.float32)
-        features, _ = torso.step(self._example, state, actions)
-        output_layer(features)
+
+def _build(torso: Torso, output_layer: keras.Layer, example: Nested, actions: tf.Tensor | None = None) -> None:
+    state = np.zeros((2, torso.state_size), np.float32)
+    features, _ = torso.step(example, state, actions)
+    output_layer(features)
 
 
 def _user_torso(source: UserModel, use_original: bool, inputs: Nested, size: int, meaning: str) -> Torso:

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfrl.common.errors import UsageError
 from tfrl.common.types import Nested
+from tfrl.envs.spaces import Layout
 from tfrl.models.heads import Head
 from tfrl.models.layers import NamedByAttribute
 from tfrl.models.preprocessor import Preprocessor
@@ -19,9 +20,13 @@ HeadT = TypeVar("HeadT", bound=Head, covariant=True)
 class Network(NamedByAttribute, keras.Model):
     """A Keras model of raw observations. Its `preprocessor` holds their statistics, and is shared with the others."""
 
-    def __init__(self, preprocessor: Preprocessor, torso: Torso, output_layer: keras.Layer) -> None:
+    def __init__(
+        self, preprocessor: Preprocessor, torso: Torso, output_layer: keras.Layer, layout: Layout | None = None
+    ) -> None:
         super().__init__(autocast=False)  # float64 observations keep their precision until they are standardised
         self.preprocessor = preprocessor
+        #: The parts of an observation that it sees.
+        self.layout = layout or preprocessor.layout
         self.torso = torso
         self.output_layer = output_layer
         #: The size of the memory's state, or 0 without memory.
@@ -29,7 +34,7 @@ class Network(NamedByAttribute, keras.Model):
         self.built = True
 
     def __call__(self, observations: Nested, *args: object, **kwargs: object) -> tf.Tensor:
-        tensors = self.preprocessor.layout.map(tf.convert_to_tensor, observations)
+        tensors = self.layout.map(tf.convert_to_tensor, observations)
         return super().__call__(tensors, *args, **kwargs)
 
     def call(self, observations: Nested, state: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
@@ -42,23 +47,26 @@ class Network(NamedByAttribute, keras.Model):
         outputs, _ = self.step(observations, state, training=training)
         return outputs
 
+    def prepare(self, observations: Nested) -> Nested:
+        """Raw observations, with any leading axes, as the torso takes them."""
+        return self.preprocessor.prepare(observations, self.layout)
+
     def step(
         self, observations: Nested, state: tf.Tensor | None = None, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
         """Outputs [batch, n] and the next state."""
-        features, state = self.torso.step(self.preprocessor.prepare(observations), state, training=training)
+        features, state = self.torso.step(self.prepare(observations), state, training=training)
         return self.output_layer(features), state
 
     def features(self, observations: Nested, starts: tf.Tensor, state: tf.Tensor | None) -> tf.Tensor:
         """What the output layer takes, for [environment, time] observations."""
-        return self.torso.unroll(self.preprocessor.prepare(observations), starts, state)
+        return self.torso.unroll(self.prepare(observations), starts, state)
 
     def features_with_next(
         self, observations: Nested, next_observations: Nested, starts: tf.Tensor, state: tf.Tensor | None
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Those features, and the features of the observation that follows each."""
-        prepare = self.preprocessor.prepare
-        return self.torso.unroll_with_next(prepare(observations), prepare(next_observations), starts, state)
+        return self.torso.unroll_with_next(self.prepare(observations), self.prepare(next_observations), starts, state)
 
     def get_config(self) -> NoReturn:
         """Refuse to be saved by Keras, which could not load it again."""
@@ -68,8 +76,15 @@ class Network(NamedByAttribute, keras.Model):
 class Policy(Network, Generic[HeadT]):
     """Maps raw observations to logits, Gaussian means, or actions before their tanh, for its `head` to act on."""
 
-    def __init__(self, preprocessor: Preprocessor, torso: Torso, output_layer: keras.Layer, head: HeadT) -> None:
-        super().__init__(preprocessor, torso, output_layer)
+    def __init__(
+        self,
+        preprocessor: Preprocessor,
+        torso: Torso,
+        output_layer: keras.Layer,
+        head: HeadT,
+        layout: Layout | None = None,
+    ) -> None:
+        super().__init__(preprocessor, torso, output_layer, layout)
         self.head = head
 
 
@@ -87,7 +102,7 @@ class QFunction(Critic):
     """Maps raw observations and actions in [-1, 1] to Q [batch], on PopArt's normalised scale."""
 
     def call(self, observations: Nested, actions: tf.Tensor, training: bool = False) -> tf.Tensor:  # type: ignore[override]
-        inputs = self.preprocessor.prepare(observations)
+        inputs = self.prepare(observations)
         features, _ = self.torso.step(inputs, actions=tf.cast(actions, tf.float32), training=training)
         return self.output_layer(features)[:, 0]
 
@@ -96,7 +111,7 @@ class UserQFunction(Critic):
     """As `QFunction`, around a user's model, which takes the list `[observations, actions]`."""
 
     def call(self, observations: Nested, actions: tf.Tensor, training: bool = False) -> tf.Tensor:  # type: ignore[override]
-        inputs = [self.preprocessor.prepare(observations), tf.cast(actions, tf.float32)]
+        inputs = [self.prepare(observations), tf.cast(actions, tf.float32)]
         features, _ = self.torso.step(inputs, training=training)
         return self.output_layer(features)[:, 0]
 

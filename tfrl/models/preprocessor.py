@@ -43,27 +43,32 @@ class Preprocessor(NamedByAttribute, DerivesConstants, keras.layers.Layer):
         arrays = self.layout.split(observations)
         return self.layout.join([np.asarray(x, dtype) for x, dtype in zip(arrays, self.dtypes, strict=True)])
 
-    def prepare(self, observations: Nested) -> Nested:
-        """Raw observations with any leading axes, nested as the space is, ready for a network."""
-        values = dict(zip(self.layout.parts, map(tf.convert_to_tensor, self.layout.split(observations)), strict=True))
-        first = self.layout.parts[0]
+    def prepare(self, observations: Nested, layout: Layout | None = None) -> Nested:
+        """Raw observations with any leading axes, nested as the space is, ready for a network.
+
+        With a `layout` that has only some of the parts, the others are left out, and need not be there.
+        """
+        layout = layout or self.layout
+        values = dict(zip(layout.parts, map(tf.convert_to_tensor, layout.split(observations)), strict=True))
+        first = layout.parts[0]
         leading = values[first].shape[: values[first].shape.rank - len(first.shape)]
         leading = [-1 if size is None else size for size in leading]
-        ready = self._prepare_vectors(values, leading) if self._vectors else {}
+        vectors = [part for part in self._vectors if part in values]
+        ready = self._prepare_vectors(vectors, values, leading) if vectors else {}
         for part, value in values.items():
             if part.is_image:
                 ready[part] = self._prepare_image(part, value, len(leading))
             elif part.is_discrete:
                 ready[part] = _encode_discrete(part, value, leading)
-        return self.layout.join([ready[part] for part in self.layout.parts])
+        return layout.join([ready[part] for part in layout.parts])
 
     def call(self, observations: Nested) -> Nested:
         return self.prepare(observations)
 
-    def example(self, batch: int = 2) -> Nested:
+    def example(self, layout: Layout | None = None, batch: int = 2) -> Nested:
         """Prepared observations to build networks on."""
         parts = [tf.zeros([batch, *part.stored_shape], part.dtype) for part in self.layout.parts]
-        return self.prepare(self.layout.join(parts))
+        return self.prepare(self.layout.join(parts), layout)
 
     def observe(self, observations: Nested, mask: np.ndarray, communicator: Communicator) -> None:
         """Move the statistics by the valid steps of all ranks."""
@@ -96,20 +101,21 @@ class Preprocessor(NamedByAttribute, DerivesConstants, keras.layers.Layer):
         _, mean, variance = read(self.normalizer.moments)
         return {"mean_observation": mean.mean(), "std_observation": np.sqrt(variance).mean()}
 
-    def _prepare_vectors(self, values: dict[Part, tf.Tensor], leading: list[int]) -> dict[Part, tf.Tensor]:
-        has_float64 = any(values[part].dtype == tf.float64 for part in self._vectors)
+    def _prepare_vectors(
+        self, parts: list[Part], values: dict[Part, tf.Tensor], leading: list[int]
+    ) -> dict[Part, tf.Tensor]:
+        has_float64 = any(values[part].dtype == tf.float64 for part in parts)
         dtype = tf.float64 if has_float64 else tf.float32
-        flat = [tf.reshape(tf.cast(values[part], dtype), [*leading, part.size]) for part in self._vectors]
-        vectors = tf.concat(flat, -1)
+        vectors = tf.concat([tf.reshape(tf.cast(values[part], dtype), [*leading, part.size]) for part in parts], -1)
         if self.normalizer is not None:
-            vectors = self.normalizer.call(vectors)
+            is_wanted = np.concatenate([np.full(part.size, part in parts) for part in self._vectors])
+            vectors = self.normalizer.call(vectors, None if is_wanted.all() else np.flatnonzero(is_wanted))
         vectors = tf.cast(vectors, tf.float32)
         if self._clip:
             vectors = tf.clip_by_value(vectors, -self._clip, self._clip)
-        pieces = tf.split(vectors, [part.size for part in self._vectors], -1)
+        pieces = tf.split(vectors, [part.size for part in parts], -1)
         return {
-            part: tf.reshape(piece, [*leading, *(part.shape or [1])])
-            for part, piece in zip(self._vectors, pieces, strict=True)
+            part: tf.reshape(piece, [*leading, *(part.shape or [1])]) for part, piece in zip(parts, pieces, strict=True)
         }
 
     def _prepare_image(self, part: Part, image: tf.Tensor, leading_axes: int) -> tf.Tensor:

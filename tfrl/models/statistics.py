@@ -30,8 +30,10 @@ class Normalizer(NamedByAttribute, keras.layers.Layer):
         self.affine.assign(np.outer([0, 0, 1], np.ones(size)))
         self.built = True
 
-    def call(self, values: tf.Tensor) -> tf.Tensor:
-        rounded_mean, remainder, scale = tf.unstack(tf.cast(self.affine, values.dtype))
+    def call(self, values: tf.Tensor, columns: np.ndarray | None = None) -> tf.Tensor:
+        """`values` have all entries, or only these `columns`."""
+        affine = self.affine if columns is None else tf.gather(self.affine, columns.astype(np.int32), axis=1)
+        rounded_mean, remainder, scale = tf.unstack(tf.cast(affine, values.dtype))
         return (values - rounded_mean - remainder) * scale
 
     def update(self, samples: np.ndarray, communicator: Communicator) -> np.ndarray:

@@ -2,14 +2,15 @@
 
 import dataclasses
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from tfrl.common.errors import suggestion
 from tfrl.common.messages import notice
-from tfrl.common.types import Info, State
+from tfrl.common.types import State
 from tfrl.distributed.communicator import Communicator
+from tfrl.envs.infos import InfoColumn
 from tfrl.envs.scores import EpisodeResult
 from tfrl.reporting.evaluation import episode_metrics
 from tfrl.reporting.history import History, Row
@@ -47,20 +48,19 @@ class Logbook:
         """Continue the elapsed time from the last row, leaving out the pause since."""
         self._began = time.monotonic() - (self.history.latest("time/elapsed") or 0)
 
-    def add_seconds(self, collect: float, update: float) -> None:
+    def add_seconds(self, collect: float = 0.0, update: float = 0.0) -> None:
         self._collect_seconds += collect
         self._update_seconds += update
 
     def add_episodes(self, results: Iterable[EpisodeResult]) -> None:
         self._pending.episodes += results
 
-    def add_infos(self, infos: list[list[Info]], all_keys: set[object]) -> None:
-        """Take in each environment's numeric `info` dicts, and the keys of all entries, numeric or not."""
-        if self._missing_info_keys:
-            self._seen_info_keys |= {key for key in all_keys if isinstance(key, str)}
+    def add_infos(self, infos: Mapping[str, InfoColumn], keys: set[str]) -> None:
+        """Take in a rollout's numeric `info`, and the keys of any entries, numeric or not."""
+        self._seen_info_keys |= keys
         for key in self._info_keys:
-            if values := [np.mean(info[key]) for row in infos for info in row if key in info]:
-                total = Total(float(np.sum(values)), len(values))
+            if key in infos and len(values := infos[key].values[infos[key].present]):
+                total = Total(float(values.reshape(len(values), -1).mean(1, np.float64).sum()), len(values))
                 self._pending.infos = merge_totals(self._pending.infos, {f"info/{key}": total})
                 self._missing_info_keys.discard(key)
 

@@ -51,7 +51,7 @@ class Summary:
         return f"<b>{html.escape(self.title)}</b><table>{''.join(rows)}</table>"
 
 
-def run_heading(title: str, task: Task, workers: int, steps: int, runtime: str) -> str:
+def run_heading(title: str, task: Task, workers: int, steps: int, runtime: str, env_processes: str) -> str:
     """The lines with which a run's output begins."""
     heading = f"Training {title}"
     if workers > 1:
@@ -59,6 +59,8 @@ def run_heading(title: str, task: Task, workers: int, steps: int, runtime: str) 
     if steps:
         heading += f" from step {steps:,}"
     heading += f", learning on {device_name()} and acting through {runtime}."
+    if env_processes:
+        heading += f"\nThe environments step in {env_processes}."
     if images := _image_layouts(task):
         heading += f"\nImages: {images}. If that is wrong, set image_layout."
     return heading

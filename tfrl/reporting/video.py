@@ -13,14 +13,14 @@ import numpy as np
 
 from tfrl.common.errors import UsageError
 from tfrl.common.files import make_folder
-from tfrl.config.base import Config, is_env_instance
-from tfrl.envs.make import make_env
+from tfrl.envs.factory import EnvFactory
+from tfrl.envs.kinds import AnyEnv, Kind, kind_of
 
 SUFFIXES = (".mp4", ".webm", ".gif")
 
 
 @contextlib.contextmanager
-def filming(config: Config, path: Path) -> Iterator[tuple[gymnasium.Env, Callable[[], None]]]:
+def filming(envs: EnvFactory, path: Path) -> Iterator[tuple[AnyEnv, Callable[[], None]]]:
     """An environment that renders, and a function that adds its present frame to the video at `path`."""
     if path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"The video's name must end in {', '.join(SUFFIXES)}, not {path.name!r}.")
@@ -31,7 +31,7 @@ def filming(config: Config, path: Path) -> Iterator[tuple[gymnasium.Env, Callabl
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    env = _rendering_env(config)
+    env = _rendering_env(envs)
     make_folder(path.parent)
     partial = path.with_name(f".partial.{os.getpid()}.{path.name}")
     rate = env.metadata.get("render_fps", 30)
@@ -46,25 +46,27 @@ def filming(config: Config, path: Path) -> Iterator[tuple[gymnasium.Env, Callabl
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-        if not is_env_instance(config.env):
+        if not envs.has_one_instance:
             env.close()
 
 
-def _rendering_env(config: Config) -> gymnasium.Env:
-    env = make_env(config)
-    if env.render_mode == "rgb_array":
+def _rendering_env(envs: EnvFactory) -> AnyEnv:
+    env = envs.make_for_video()
+    if getattr(env, "render_mode", None) == "rgb_array":
         return env
+    if not envs.has_one_instance:
+        env.close()
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         raise UsageError("This environment cannot be recorded: its render_modes lack rgb_array.")
-    if is_env_instance(config.env):
+    if envs.has_one_instance:
         raise UsageError("To record an environment that is already made, make it with render_mode='rgb_array'.")
-    env.close()
-    return make_env(config, render_mode="rgb_array")
+    return envs.make_for_video(render_mode="rgb_array")
 
 
-def _frame(env: gymnasium.Env) -> np.ndarray:
+def _frame(env: AnyEnv) -> np.ndarray:
     try:
-        return np.asarray(env.render())
+        frames = np.asarray(env.render())
+        return frames[0] if kind_of(env) is Kind.VECTOR else frames
     except gymnasium.error.DependencyNotInstalled as error:
         raise UsageError(f"Rendering needs a package that is not installed: {error}") from None
     except Exception as error:

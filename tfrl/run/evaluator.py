@@ -14,6 +14,7 @@ from tfrl.common.messages import notice
 from tfrl.common.streams import GlobalGenerators, Stream, derived_seed, separate_global_generators
 from tfrl.config.base import Config
 from tfrl.distributed.communicator import Communicator
+from tfrl.envs.batch import EnvBatch
 from tfrl.envs.factory import EnvFactory
 from tfrl.envs.scores import EpisodeResult
 from tfrl.models.layers import check_weights_are_finite
@@ -53,6 +54,10 @@ class Evaluator:
             results = self._run(seeds, None, self.interrupts.check, None) if seeds else []
         return [result for share in self.communicator.gather_all(results) for result in share]
 
+    def environments(self) -> EnvBatch:
+        """The copies for evaluation. All later evaluations use these, so that what the user does to them lasts."""
+        return self.envs.for_evaluation(self._copies_for(self.config.eval_episodes), fix_size=True)
+
     def _run(
         self, seeds: list[int], make_noise: NoiseFactory | None, before_step: Callable[[], None], video: Path | None
     ) -> list[EpisodeResult]:
@@ -64,9 +69,8 @@ class Evaluator:
             if video is None:
                 envs = self.envs.for_evaluation(self._copies_for(len(seeds)))
             else:
-                self.envs.close_unless_training()
-                env, before_step = stack.enter_context(filming(self.config, video))
-                envs = self.envs.evaluation_batch([env])
+                env, before_step = stack.enter_context(filming(self.envs, video))
+                envs = self.envs.video_batch(env)
             GlobalGenerators.seed(seeds[0])  # again, since making environments may have drawn from them
             if self.communicator.size == 1:  # other ranks may not be evaluating, and could not follow
                 stack.enter_context(self.interrupts.breakable())

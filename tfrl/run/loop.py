@@ -37,7 +37,10 @@ class Algorithm(NamedTuple):
 
     #: Takes steps, which the run's state counts, and returns what `update` learns from.
     collect: Callable[[], object]
-    update: Callable[[object], None]
+    #: Returns whether the update is still running, so that the next `collect` overlaps it.
+    update: Callable[[object], bool]
+    #: Waits for the update, and raises if it failed.
+    finish_update: Callable[[], None]
     #: Metrics that are computed only when a row is logged.
     row_metrics: Callable[[], Metrics]
     wants_to_stop: Callable[[], bool]
@@ -68,6 +71,7 @@ class Run:
         self._saved_time = time.monotonic()
         #: False from the start of an update to its end, when the state must not be saved.
         self._is_consistent = True
+        self._is_updating = False
 
     def train(self) -> None:
         with self.interrupts.deferred(self._save_while_hung), self._folder_held(), self._logs_open():
@@ -115,19 +119,36 @@ class Run:
     def _collect_and_update(self) -> None:
         began = time.monotonic()
         steps_before = self.state.steps
-        self._follow_rate_schedule()
+        factor = rate_factor(self.state.config.lr_schedule, self.state.progress)
         batch = self.algorithm.collect()
         if self.state.steps == steps_before:
             raise UsageError("collect() took no steps. Call self.rollout(...), or add your own steps to self.steps.")
-        collected = time.monotonic()
-        self._is_consistent = False
-        self.algorithm.update(batch)
-        self.state.iterations += 1
-        self._is_consistent = True
-        self.logbook.add_seconds(collect=collected - began, update=time.monotonic() - collected)
+        self.logbook.add_seconds(collect=time.monotonic() - began)
+        self._finish_update()
 
-    def _follow_rate_schedule(self) -> None:
-        factor = rate_factor(self.state.config.lr_schedule, self.state.progress)
+        began = time.monotonic()
+        self._is_consistent = False
+        self._scale_rates_to(factor)
+        is_running = self.algorithm.update(batch)
+        self.state.iterations += 1
+        self.logbook.add_seconds(update=time.monotonic() - began)
+        self._is_updating = True
+        self._is_consistent = True
+        if not is_running:
+            self._finish_update()
+
+    def _finish_update(self) -> None:
+        """Call this before anything but `collect` reads or changes the trainer."""
+        if not self._is_updating:
+            return
+        began = time.monotonic()
+        self._is_consistent = False
+        self._is_updating = False
+        self.algorithm.finish_update()
+        self._is_consistent = True
+        self.logbook.add_seconds(update=time.monotonic() - began)
+
+    def _scale_rates_to(self, factor: float) -> None:
         if factor != self.state.rate_factor:
             scale_rates(self.inventory.optimizers.values(), factor / self.state.rate_factor)
             self.state.rate_factor = factor
@@ -162,6 +183,7 @@ class Run:
         return self._has_passed(self.state.config.steps_between_evaluations, self.logbook.logged_steps)
 
     def _report(self) -> None:
+        self._finish_update()
         results = self.evaluator.evaluate_together(self.state.config.seed) if self._evaluation_is_due() else []
         self.logbook.recorder.record(self.algorithm.row_metrics())
         row = self.logbook.close_row(self.state.steps, results)
@@ -206,6 +228,7 @@ class Run:
     # Saving.
 
     def _checkpoint(self) -> None:
+        self._finish_update()
         if self.folder is None:
             return
         self._compare_ranks()
@@ -224,12 +247,13 @@ class Run:
     def _save_after(self, error: BaseException) -> None:
         """Keep the last finished iteration, if the state is still that one's and every rank has come here."""
         is_on_all_ranks = self.communicator.size == 1 or error is self.communicator.shared_failure
-        if self._is_consistent and is_on_all_ranks and self.state.steps > self._saved_steps:
-            try:
+        try:
+            self._finish_update()
+            if self._is_consistent and is_on_all_ranks and self.state.steps > self._saved_steps:
                 self._checkpoint()
-            except (NumericalError, WriteError) as second_error:
-                if str(second_error) != str(error):
-                    notice(str(second_error))
+        except (NumericalError, WriteError) as second_error:
+            if str(second_error) != str(error):
+                notice(str(second_error))
         if not self._is_consistent and isinstance(error, KeyboardInterrupt):
             notice("This stopped in the middle of an update. To continue exactly, restore the last checkpoint.")
 

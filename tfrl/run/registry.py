@@ -41,9 +41,10 @@ class _Entry(NamedTuple):
 
 
 class StateRegistry:
-    def __init__(self, communicator: Communicator, num_envs: int) -> None:
+    def __init__(self, communicator: Communicator, num_envs: int, rows_per_env: int = 1) -> None:
         self._communicator = communicator
         self._num_envs = num_envs
+        self._rows_per_env = rows_per_env
         self._entries: dict[str, _Entry] = {}
 
     def add(self, name: str, part: Stateful, scope: Scope, for_inference: bool = False) -> None:
@@ -101,4 +102,4 @@ class StateRegistry:
             return entry.part.split_by_rank(section)
         # Environments that the stored run did not have get no entry.
         indices = [self._communicator.share(self._num_envs, rank) for rank in ranks]
-        return [section[own.start : own.stop] for own in indices]
+        return [section[own.start * self._rows_per_env : own.stop * self._rows_per_env] for own in indices]

@@ -1,4 +1,4 @@
-"""Deciding a new trainer's config, from the user's settings, any stored run, and the other ranks."""
+"""Deciding a new trainer's config, from the user's settings, any stored run, the other ranks and the environment."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from tfrl.config.stored.encoding import encode_algorithm, encode_config
 from tfrl.config.stored.file import StoredConfig
 from tfrl.config.stored.rebuild import config_for_resuming
 from tfrl.distributed.communicator import Communicator
+from tfrl.envs.factory import EnvFactory
 from tfrl.run.folder import RunFolder
 
 
@@ -20,23 +21,58 @@ class Start(NamedTuple):
     folder: RunFolder | None
     #: Whether the folder holds a run to continue.
     is_resuming: bool
+    envs: EnvFactory
 
 
-def config_for_run(
+def start_run(
+    trainer_class: type,
+    config_class: type[Config],
+    given: Mapping[str, object],
+    preset: str | StoredSettings | None,
+    resume_if_exists: bool,
+    inference_only: bool,
+    communicator: Communicator,
+) -> Start:
+    """Decide the config, and make the first environment. A vector environment of a fixed size decides `num_envs`."""
+
+    def decide(settings: Mapping[str, object]) -> tuple[Config, RunFolder | None, bool]:
+        return _config_for_run(trainer_class, config_class, settings, preset, resume_if_exists, communicator)
+
+    config, folder, is_resuming = decide(given)
+    envs = EnvFactory(config, communicator, inference_only)
+    if envs.fixed_size is None or inference_only:
+        return Start(config, folder, is_resuming, envs)
+
+    sizes = communicator.gather_all(envs.fixed_size)
+    is_stated = "num_envs" in given or is_resuming or isinstance(preset, StoredSettings)
+    if len(set(sizes)) > 1 or (is_stated and config.num_envs != sum(sizes)):
+        envs.close()
+        raise UsageError(
+            f"num_envs is {config.num_envs}, and the vector environment has {' + '.join(map(str, sizes))} copies. "
+            "Make them agree, or pass a function with a parameter named num_envs."
+        )
+    if not is_stated:
+        config, folder, is_resuming = decide({**given, "num_envs": sum(sizes)})
+        envs.use_config(config)
+    return Start(config, folder, is_resuming, envs)
+
+
+def _config_for_run(
     trainer_class: type,
     config_class: type[Config],
     given: Mapping[str, object],
     preset: str | StoredSettings | None,
     resume_if_exists: bool,
     communicator: Communicator,
-) -> Start:
+) -> tuple[Config, RunFolder | None, bool]:
+    """The config, the run's folder, and whether that holds a run to continue."""
     config = resolve(config_class, given, preset, communicator.size)
     algo = encode_algorithm(trainer_class)
     _check_ranks_agree({"algo": algo} | encode_config(config), communicator)
     if config.run_dir is None:
         if resume_if_exists:
             raise UsageError("resume_if_exists needs a run_dir to look in.")
-        return Start(config, None, is_resuming=False)
+        return config, None, False
     folder = RunFolder(config.run_dir)
 
     def read_any_run() -> StoredConfig | None:
@@ -45,12 +81,12 @@ def config_for_run(
 
     stored = communicator.on_root(read_any_run)
     if stored is None:
-        return Start(config, folder, is_resuming=False)
+        return config, folder, False
     if stored.is_snapshot:
         raise UsageError(f"{folder.name} is a snapshot, not a run. Load it, and give a new folder as run_dir.")
     check_agreement({"algo": stored.algo}, {"algo": algo}, folder.name)
     config = config_for_resuming(stored, config, given, preset, communicator.size, folder.name)
-    return Start(config, folder, is_resuming=True)
+    return config, folder, True
 
 
 def _check_ranks_agree(settings: dict[str, Json], communicator: Communicator) -> None:

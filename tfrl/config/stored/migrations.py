@@ -16,6 +16,14 @@ LATER_SETTINGS: dict[str, Json] = {
     "float64_observations": False,
     "image_layout": None,
     "image_padding": None,
+    "env_backend": "gymnasium",
+    "env_workers": 0,
+    "env_timeout": None,
+    "env_restarts": 0,
+    "observation_masks": False,
+    "critic_keys": [],
+    "whole_episodes": False,
+    "overlap_updates": False,
 }
 #: Where the modules that format 1 can name are now.
 _MOVED_MODULES = {

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Mapping
 
 from tfrl.common.errors import UsageError
-from tfrl.config.base import Config
+from tfrl.config.base import Config, is_env_instance
 from tfrl.config.resolve import ConfigT, StoredSettings, resolve
 from tfrl.config.stored.agreement import check_agreement
 from tfrl.config.stored.encoding import encode_config, encode_setting, is_missing_here
@@ -51,8 +51,9 @@ def config_for_resuming(
     stored = stored.checked(config_class)
     if not isinstance(preset, StoredSettings):
         if "num_envs" not in given:
-            # A preset's steps were divided among as many environments as the run began with.
-            names = ("num_envs", "rollout_steps", "train_freq") if preset else ("num_envs",)
+            # An iteration's steps were divided among as many environments as the run began with.
+            were_divided = preset or is_env_instance(config.env)
+            names = ("num_envs", "rollout_steps", "train_freq") if were_divided else ("num_envs",)
             sizes = {name: stored.settings[name] for name in names if name in stored.settings}
             config = resolve(config_class, sizes | dict(given), preset)
         # The call that began the run may be older than some settings, which then keep the run's values.

@@ -65,7 +65,9 @@ def _episode(environment: State) -> State:
     unknown = {"checksums": np.full(log["length"], -1), "rewards": np.full(log["length"], np.nan)}
     pieces = [{"actions": actions} | unknown for actions in log["actions"]]
     return {
-        "log": {"seed": log["seed"], "generator": log["generator"], "pieces": pieces, "length": log["length"]},
+        "log": log | {"pieces": pieces, "attributes": {}, "changes": [], "awaits_reset": False},
+        "episode_steps": log["length"],
+        "attributes": {},
         "observation": environment["shown"],
         "memory": environment["memory"],
     }

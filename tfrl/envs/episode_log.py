@@ -3,15 +3,29 @@
 import dataclasses
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from tfrl.common.types import Arrays, State
-from tfrl.envs.batch import EnvBatch
 
 #: An episode that is longer than this keeps no log, and cannot be restored.
 MAX_LOGGED_STEPS = 20_000
+
+
+class EpisodeStart(NamedTuple):
+    """An episode begins with a `seed`, or else from this state of its environment's `generator`."""
+
+    seed: int | None = None
+    generator: State = None
+
+
+class AttributeChange(NamedTuple):
+    """A call of `set_attr`, after the environment's rows had taken `position` steps of the episode in all."""
+
+    position: int
+    name: str
+    value: object
 
 
 class LoggedSteps(NamedTuple):
@@ -33,57 +47,35 @@ class LoggedSteps(NamedTuple):
 
 @dataclasses.dataclass
 class EpisodeLog:
-    """An episode so far. It began with a `seed`, or else from the state of the environment's `generator`."""
+    """One row's episode so far. What concerns a whole environment is read from the log of its first row."""
 
-    seed: int | None = None
-    generator: State = None
+    start: EpisodeStart
+    #: The values that `set_attr` had given by the episode's reset, and its calls since.
+    attributes: dict[str, object] = dataclasses.field(default_factory=dict)
+    changes: list[AttributeChange] = dataclasses.field(default_factory=list)
+    #: Whether the environment is paused, so that the reset is still to come.
+    awaits_reset: bool = False
     pieces: list[LoggedSteps] = dataclasses.field(default_factory=list)
     length: int = 0
 
     def extend(self, observations: Arrays, actions: Arrays, rewards: np.ndarray) -> None:
         """Add some steps, with the observation before each."""
+        if not len(rewards):
+            return
+        self.awaits_reset = False
         self.length += len(rewards)
         if self.length > MAX_LOGGED_STEPS:
             self.pieces.clear()
-        elif len(rewards):
+        else:
             self.pieces.append(LoggedSteps([part.copy() for part in actions], _checksums(observations), rewards.copy()))
 
-    def rerun(self, envs: EnvBatch, row: int) -> bool:
-        """Repeat the episode in a row for as long as everything matches the log. Returns whether all of it did."""
-        if self.length and not self.pieces:
-            return False
-        if self.generator is not None:
-            envs.set_generator_state(row, self.generator)
-        envs.reset(row, self.seed)
-        if not self.pieces:
-            return True
-        logged = LoggedSteps.concatenate(self.pieces)
-        actions = [np.zeros((envs.size, *part.shape[1:]), part.dtype) for part in logged.actions]
-        for time, (checksum, reward) in enumerate(zip(logged.checksums, logged.rewards, strict=True)):
-            if checksum >= 0 and checksum != row_checksum(envs.observations, row):
-                return False
-            for batch, part in zip(actions, logged.actions, strict=True):
-                batch[row] = part[time]
-            try:
-                rewards, ends, _ = envs.step(actions, [row])
-            except Exception:  # an environment that has gone another way may refuse the logged action
-                return False
-            if ends or abs(rewards[row] - reward) > 1e-9:
-                return False
-        return True
-
-    def state(self) -> State:
-        pieces = [LoggedSteps.concatenate(self.pieces)._asdict()] if self.pieces else []
-        return vars(self) | {"pieces": pieces}
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        pieces = [LoggedSteps(**piece) for piece in state["pieces"]]
-        return cls(state["seed"], state["generator"], pieces, state["length"])
+    def steps(self) -> LoggedSteps | None:
+        """All steps, unless there are none or they were too many to keep."""
+        return LoggedSteps.concatenate(self.pieces) if self.pieces else None
 
 
 def row_checksum(observations: Arrays, row: int) -> int:
-    """The checksum of one environment's observation."""
+    """The checksum of one row's observation."""
     (checksum,) = _checksums([array[row, None] for array in observations])
     return int(checksum)
 

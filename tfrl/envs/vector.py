@@ -1,0 +1,214 @@
+"""A Gymnasium vector environment, in any autoreset mode. Every operation here covers all rows at once."""
+
+import collections
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.wrappers import RecordEpisodeStatistics
+
+from tfrl.common.errors import UsageError
+from tfrl.common.types import Arrays, Info, Nested
+from tfrl.envs.group import Ends, EnvGroup, Events, GroupOptions, StepResult
+from tfrl.envs.infos import InfoReader, is_numeric_column
+from tfrl.envs.kinds import autoreset_mode, get_attribute, has_attribute, is_made_of_copies, set_attribute
+from tfrl.envs.observations import BadObservation, ObservationWriter
+from tfrl.envs.scores import EpisodeResult
+from tfrl.envs.task import Task
+
+
+class VectorGroup(EnvGroup):
+    """A vector environment cannot hold a row still. So an inactive row is stepped too, and what it gives is dropped."""
+
+    def __init__(self, env: VectorEnv, task: Task, observations: Arrays, options: GroupOptions) -> None:
+        super().__init__(observations, options)
+        self.env = env
+        self._task = task
+        self._mode = autoreset_mode(env)
+        self._writer = ObservationWriter(task, observations)
+        self._info_reader = InfoReader(options.info_keys)
+        self._max_length = task.wait_limit if options.is_for_evaluation else math.inf
+        #: Whether only the ends that have `info["episode"]` are ends of games.
+        self._records_games = RecordEpisodeStatistics.__name__ in task.wrapper_names
+        self._no_rows = np.zeros(self.size, bool)
+        #: In an evaluation, the seeds of each later round of games. A row without a game in a round has `None`.
+        self._rounds_left: collections.deque[Sequence[int | None]] = collections.deque()
+
+    def step(self, actions: Arrays, pause_at_end: bool) -> StepResult:
+        is_data = self._is_running & ~self._awaits_reset
+        env_actions = self._as_env_actions(actions)
+        rewards, terminated, truncated, info = self._step_all(env_actions)
+        done = terminated | truncated
+        rewards = np.where(is_data, rewards, 0.0)
+        self._returns += rewards
+        self._lengths += is_data
+
+        # With same-step autoreset, `info` and the observations are already those of the new episodes.
+        has_reset = done if self._mode is AutoresetMode.SAME_STEP else self._no_rows
+        final_info = info.get("final_info", {}) if self._mode is AutoresetMode.SAME_STEP else info
+        entries = []
+        if self._info_reader.is_needed:
+            entries = self._info_reader.read_batch(info, is_data & ~has_reset)
+            entries += self._info_reader.read_batch(final_info, is_data & has_reset)
+
+        is_cut = is_data & (self._lengths >= self._max_length)
+        ended = is_data & (done | is_cut)
+        events = None
+        if ended.any():
+            rows = np.flatnonzero(ended)
+            final_observations = [array[rows] for array in self.observations]
+            if has_reset[rows].any():
+                self._write_final_observations(final_observations, rows, has_reset, info)
+            ends = Ends(rows, terminated[rows], ~terminated[rows] | truncated[rows], final_observations)
+            games, results = self._finish_games(ended, is_cut & ~done, final_info)
+            events = Events(ends, results, games.tolist())
+            if self.options.is_for_evaluation:
+                self._is_running[games] = False
+            elif pause_at_end:
+                self._is_running[rows] = False
+        self._prepare_next_step(done, env_actions)
+        return rewards, events, entries
+
+    def resume(self) -> bool:
+        self._reset_all(seeds=None)
+        return True
+
+    def begin(self, seeds: Mapping[int, int]) -> None:
+        self._reset_all([seeds[row] for row in range(self.size)])
+
+    def play(self, seeds: Sequence[Sequence[int]]) -> None:
+        self._rounds_left = collections.deque(itertools.zip_longest(*seeds))
+        self._play_next_round()
+
+    def call(self, name: str, args: tuple[object, ...], kwargs: Mapping[str, object]) -> list[object]:
+        if self._passes_on(name):
+            return list(get_attribute(self.env, "call")(name, *args, **kwargs))
+        attribute = get_attribute(self.env, name)
+        return [attribute(*args, **kwargs) if callable(attribute) else attribute]
+
+    def set_attributes(self, values: Mapping[int, Mapping[str, object]]) -> dict[int, dict[str, object]]:
+        """A vector environment is one object, so its values are all under 0."""
+        for name, value in values[0].items():
+            if self._passes_on(name):
+                get_attribute(self.env, "set_attr")(name, value)
+            else:
+                set_attribute(self.env, name, value)
+        return {}
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _passes_on(self, name: str) -> bool:
+        """Whether an attribute is that of copies within the vector environment."""
+        return is_made_of_copies(self.env) and not has_attribute(self.env, name)
+
+    def _as_env_actions(self, actions: Arrays) -> Nested:
+        layout = self._task.actions
+        return layout.join([array.astype(part.env_dtype) for part, array in zip(layout.parts, actions, strict=True)])
+
+    def _step_all(self, env_actions: Nested) -> tuple[np.ndarray, np.ndarray, np.ndarray, Info]:
+        """Step every row, and write the observations. Returns the rewards, terminations, truncations and `info`."""
+        observations, rewards, terminated, truncated, info = self.env.step(env_actions)
+        rewards = self._column("rewards", rewards, float)
+        terminated = self._column("terminations", terminated, bool)
+        truncated = self._column("truncations", truncated, bool)
+        if not isinstance(info, Mapping):
+            raise UsageError(f"A vector environment's info must be a dict of arrays, not a {type(info).__name__}.")
+        if self._mode is not AutoresetMode.SAME_STEP and "final_obs" in info:
+            raise UsageError(
+                f"The vector environment declares {self._mode}, but it gives info['final_obs'], as one does that "
+                "resets in the same step. Declare AutoresetMode.SAME_STEP."
+            )
+        may_be_final = self._no_rows if self._mode is AutoresetMode.SAME_STEP else terminated | truncated
+        self._write(observations, info, may_be_final, "step")
+        return rewards, terminated, truncated, dict(info)
+
+    def _column(self, name: str, values: object, dtype: type) -> np.ndarray:
+        array: np.ndarray = np.array(values, dtype)
+        if array.size != self.size:
+            raise UsageError(f"The vector environment's {name} have shape {array.shape}, and must have ({self.size},).")
+        return array.reshape(self.size)
+
+    def _write(
+        self, observations: Nested, info: Info, is_final: np.ndarray, method: str, rows: np.ndarray | None = None
+    ) -> None:
+        try:
+            self._writer.write_batch(observations, self.env, info, is_final, rows)
+        except BadObservation as error:
+            raise error.at(f"The vector environment's {method}") from None
+
+    def _write_final_observations(self, arrays: Arrays, rows: np.ndarray, has_reset: np.ndarray, info: Info) -> None:
+        """Replace, in `arrays`, the new episodes' observations by those that `info` has for the ended ones."""
+        if "final_obs" not in info:
+            raise UsageError(
+                "A vector environment that resets in the same step must give the last observations of the "
+                "episodes that end as info['final_obs']. Add that."
+            )
+        try:
+            finals = self._writer.read_rows(info["final_obs"], info.get("final_info", {}), rows[has_reset[rows]])
+        except BadObservation as error:
+            raise error.at("In info['final_obs'], the vector environment") from None
+        for array, final in zip(arrays, finals, strict=True):
+            array[has_reset[rows]] = final
+
+    def _finish_games(
+        self, ended: np.ndarray, is_cut: np.ndarray, info: Info
+    ) -> tuple[np.ndarray, list[EpisodeResult]]:
+        """The rows, among those that `ended`, whose games are over, and their results."""
+        returns = self._returns
+        lengths = self._lengths
+        record = info.get("episode")
+        is_recorded = self._no_rows
+        if isinstance(record, Mapping) and all(is_numeric_column(record.get(key), self.size) for key in "rl"):
+            is_recorded = info.get("_episode", ended) & (record["l"] >= lengths)
+            returns = np.where(is_recorded, record["r"], returns)
+            lengths = np.where(is_recorded, record["l"], lengths)
+        only_a_life_ended = self._records_games & ~info.get("_episode", self._no_rows) & ~is_cut
+        games = np.flatnonzero(ended & ~only_a_life_ended)
+
+        successes = np.full(self.size, np.nan)
+        for key in ("success", "is_success"):
+            if is_numeric_column(info.get(key), self.size) and info[key].size == self.size:
+                successes = np.where(info.get(f"_{key}", True), info[key].ravel(), successes)
+        columns = (returns[games].tolist(), lengths[games].astype(int).tolist(), successes[games].tolist())
+        results = list(map(EpisodeResult, *columns, itertools.repeat(()), is_cut[games].tolist()))
+        self._returns[games] = 0
+        self._lengths[games] = 0
+        return games, results
+
+    def _prepare_next_step(self, done: np.ndarray, env_actions: Nested) -> None:
+        """Reset whatever must be, so that the next step is data for some row, unless none is running."""
+        if not self._is_running.any() and self._rounds_left:
+            return self._play_next_round()
+        if self._mode is AutoresetMode.DISABLED and done.any() and self._is_running.any():
+            observations, info = self.env.reset(options={"reset_mask": done.copy()})
+            self._write(observations, info, self._no_rows, "reset", np.flatnonzero(done))
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._awaits_reset = done
+            if self._is_running.any() and done[self._is_running].all():
+                _, terminated, truncated, _ = self._step_all(env_actions)  # this only resets the running rows
+                self._awaits_reset = (terminated | truncated) & ~done
+        self._update_active()
+
+    def _play_next_round(self) -> None:
+        seeds = self._rounds_left.popleft()
+        self._reset_all([seed or 0 for seed in seeds])
+        self._is_running = np.array([seed is not None for seed in seeds])
+        self._update_active()
+
+    def _reset_all(self, seeds: list[int] | None) -> None:
+        """Most vector environments take one seed, so they get the first."""
+        seed = seeds if seeds is None or is_made_of_copies(self.env) else seeds[0]
+        observations, info = self.env.reset(seed=seed)  # type: ignore[arg-type]
+        self._write(observations, info, self._no_rows, "reset")
+        self._returns = np.zeros(self.size)
+        self._lengths = np.zeros(self.size, int)
+        self._is_running = np.ones(self.size, bool)
+        self._awaits_reset = self._no_rows
+        self._update_active()
+
+    def _update_active(self) -> None:
+        active = self._is_running & ~self._awaits_reset
+        self.active = None if active.all() else active

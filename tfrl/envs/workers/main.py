@@ -1,0 +1,118 @@
+"""A worker process. Its arguments are the descriptors of its connection, its lifeline and the shared memory."""
+
+import fcntl
+import os
+import pickle
+import select
+import signal
+import sys
+import time
+import traceback
+from multiprocessing.connection import Connection
+
+import cloudpickle
+
+from tfrl.common.errors import UsageError
+from tfrl.common.streams import GlobalGenerators
+from tfrl.envs.grouping import group_of
+from tfrl.envs.local import LocalGroup
+from tfrl.envs.workers import messages
+from tfrl.envs.workers.messages import Failure, Reply, Setup
+from tfrl.envs.workers.shared import SharedArrays, SharedView
+from tfrl.envs.workers.shipping import unpack
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def die_with_trainer(lifeline: int) -> None:
+    """Have the kernel kill this process group when the trainer's end of a pipe closes, however it has ended.
+
+    A thread could not do this while an environment hangs in native code.
+    """
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    if sys.platform == "linux":
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def leave_stopping_to_trainer() -> None:
+    """A scheduler signals every process of a job, and the trainer needs its workers to finish its iteration."""
+
+    def restore_defaults() -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    os.register_at_fork(after_in_child=restore_defaults)  # a simulator that an environment forks must still end
+
+
+def make_group(setup: Setup, view: SharedView) -> LocalGroup:
+    turn = view.turn
+
+    def note_turn(env: int) -> None:
+        turn[0] = env
+        turn[1] = time.monotonic()  # type: ignore[call-overload]
+
+    sys.path[:] = setup.path
+    GlobalGenerators.seed(setup.seed)
+    recipe, task = unpack(setup.package)
+    envs = []
+    for env, index in enumerate(setup.options.indices):
+        note_turn(env)
+        envs.append(recipe.make(index))
+    group = group_of(envs, task, setup.options, view.observations)
+    assert isinstance(group, LocalGroup)
+    group.on_turn = note_turn
+    return group
+
+
+def serve(connection: Connection, group: LocalGroup, view: SharedView, spins: bool) -> None:
+    """Answer messages until the trainer closes the connection."""
+    actions = view.actions
+    shared_rewards = view.rewards
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+
+    def answer(message: bytes) -> bytes:
+        if message not in (messages.STEP, messages.STEP_AND_PAUSE_AT_END):
+            method, arguments = pickle.loads(message)
+            return cloudpickle.dumps(Reply(getattr(group, method)(*arguments), group.active))
+        shared_rewards[:], events, infos = group.step(actions, message == messages.STEP_AND_PAUSE_AT_END)
+        if events is None and not infos and group.active is None:
+            return messages.NOTHING_ELSE
+        return pickle.dumps(Reply((events, infos), group.active))
+
+    while True:
+        if spins:
+            messages.spin_until_readable(poller)
+        message = connection.recv_bytes()
+        try:
+            reply = answer(message)
+        except Exception as error:
+            reply = pickle.dumps(describe(error))
+        connection.send_bytes(reply)
+
+
+def describe(error: Exception) -> Failure:
+    return Failure("".join(traceback.format_exception(error)), str(error) if isinstance(error, UsageError) else None)
+
+
+def main(arguments: list[str]) -> None:
+    connection_descriptor, lifeline, memory_descriptor = map(int, arguments)
+    die_with_trainer(lifeline)
+    leave_stopping_to_trainer()
+    connection = Connection(connection_descriptor)
+    group = None
+    try:
+        setup = connection.recv()
+        view = SharedArrays(setup.layout, os.fdopen(memory_descriptor, "r+b")).view(setup.rows, setup.number)
+        try:
+            group = make_group(setup, view)
+        except Exception as error:
+            return connection.send(describe(error))
+        connection.send(Reply(None, group.active))
+        serve(connection, group, view, setup.spins)
+    except (EOFError, ConnectionError):  # the trainer has closed the connection
+        if group is not None:
+            group.close()

@@ -1,0 +1,57 @@
+"""Sending a worker what it needs to make environments, also where that is a lambda or a notebook's class."""
+
+import contextlib
+import dataclasses
+import pickle
+import warnings
+
+import cloudpickle
+import gymnasium
+
+from tfrl.common.errors import UsageError
+from tfrl.config.packages import PACKAGES
+from tfrl.envs.make import EnvRecipe
+from tfrl.envs.task import Task
+
+#: A worker registers the ids that begin like this by importing their packages.
+_KNOWN_PREFIXES = tuple(prefix for package in PACKAGES for prefix in package.id_prefixes)
+
+
+class CannotSend(UsageError):
+    def __init__(self, what: str, cause: object) -> None:
+        super().__init__(
+            f"{what} cannot be sent to a worker process ({cause}). Open files, connections and the like inside the "
+            "function that makes the environment, or set env_workers=0."
+        )
+
+
+def pack(recipe: EnvRecipe, task: Task) -> bytes:
+    """The recipe, the task, and the registered ids that it may need."""
+    specs = []
+    for spec in gymnasium.registry.values():
+        if spec.id.startswith(_KNOWN_PREFIXES):
+            continue
+        if recipe.env in (spec.id, spec.id.rpartition("-v")[0]):
+            specs.append(dumps(spec, "The environment"))
+        elif not isinstance(recipe.env, str):  # a function may make any id
+            with contextlib.suppress(CannotSend):
+                specs.append(dumps(spec, spec.id))
+    without_goal_functions = dataclasses.replace(task, compute_reward=None, compute_terminated=None)
+    return dumps((recipe, without_goal_functions, specs), "The environment")
+
+
+def unpack(package: bytes) -> tuple[EnvRecipe, Task]:
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # importing a module may register its ids again
+    recipe, task, specs = pickle.loads(package)
+    for pickled in specs:
+        with contextlib.suppress(ImportError):
+            spec = pickle.loads(pickled)
+            gymnasium.registry.setdefault(spec.id, spec)
+    return recipe, task
+
+
+def dumps(value: object, what: str) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError) as error:
+        raise CannotSend(what, error) from None
