@@ -14,7 +14,7 @@ def make(workload, stepping):
 
 
 class FromGymnasium(VecEnv):
-    """The thinnest adapter, which favours the peers: the steps that only reset count as data, and there are no infos."""
+    """The thinnest adapter, which favours the peers: steps that only reset count as data, and infos are empty."""
 
     def __init__(self, env):
         self._env = env

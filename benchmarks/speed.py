@@ -23,6 +23,8 @@ def workload_rates(name):
     workload = WORKLOADS[name]
     contender = ["-m", "benchmarks.contenders", name]
     commands = {"tfrl": [sys.executable, *contender, "tfrl"]}
+    if workload.num_envs > 1 and not workload.env_workers:
+        commands["tfrl-2"] = [*mpiexec(2), *commands["tfrl"]]
     for library in [*peers.SB3, "sbx"] if workload.is_in_sbx else peers.SB3:
         for stepping in workload.peer_stepping:
             commands[f"{library} {stepping}"] = [peers.python(), *contender, library, stepping]

@@ -52,6 +52,7 @@ from tfrl.models import heads
 from tfrl.models.batch_norm import BatchNormStatistics
 from tfrl.models.factory import LayerT, NetworkFactory, seeded_layers
 from tfrl.models.networks import Network, Policy
+from tfrl.models.popart import PopArt
 from tfrl.models.targets import Targets
 from tfrl.reporting.evaluation import Evaluation
 from tfrl.reporting.events import Callbacks, TrainingEvents
@@ -562,6 +563,16 @@ class Trainer(WatchedAttributes):
         """
         return minibatches.for_each_minibatch(batch, plan, step, stop)
 
+    def side_by_side(self, first: Callable[[], object], second: Callable[[], object]) -> None:
+        """Call two functions that each call a compiled method, as if in this order. Their results are dropped.
+
+        They run on two cores if they share no variable but the observation statistics and PopArt's, which they must
+        not change.
+        """
+        popart: list[keras.Layer] = [layer for layer in self._inventory.models.values() if isinstance(layer, PopArt)]
+        fixed = [variable for layer in (self.policy.preprocessor, *popart) for variable in layer.variables]
+        self._learner.side_by_side(first, second, fixed)
+
     def over_ranks(self, function: Callable[[], tf.Tensor]) -> tf.Tensor:
         """The average over ranks of what `function` computes from this rank's data."""
         return self._learner.over_ranks(function)
@@ -597,7 +608,7 @@ class Trainer(WatchedAttributes):
 
     def outputs_of(self, network: Network, batch: Rollout) -> tf.Tensor:
         """A network's outputs at each step, `[environment, time, n]`, with any memory unrolled."""
-        return network.output_layer(self._features.get(network, batch, self.memory_of(network, batch)))
+        return self._features.outputs(network, batch, self.memory_of(network, batch))
 
     def memory_of(self, network: Network, batch: Rollout) -> tf.Tensor | None:
         """The part of `batch.state` that belongs to one network."""
@@ -756,7 +767,7 @@ class Trainer(WatchedAttributes):
     def _update(self, batch: object) -> bool:
         background = self._learner.compiler.background
         may_overlap = self.overlaps_update and self.communicator.size == 1 and self._runtime().is_self_contained
-        with background.enabled(may_overlap):
+        with background.queuing(may_overlap):
             metrics = self.update(batch)
         if metrics is not None:
             self.record(metrics)

@@ -19,8 +19,8 @@ NOISE_BLOCK = 32
 class Behaviour(Protocol):
     """An actor, and the noise that it acts with."""
 
-    def choose_noise(self, rows: slice, time: int, active: np.ndarray | None, inputs: Arrays) -> None:
-        """Set the noise of one group's `rows` for its next step. Its `time` counts from 0 in each collection."""
+    def choose_noise(self, rows: slice, time: int, active: np.ndarray | None, observations: Arrays) -> None:
+        """Set the noise of one group's `rows` for their `observations`. Its `time` counts from 0 in each collection."""
 
     def act(self, inputs: Arrays) -> Arrays:
         """What an actor returns for the `inputs` of all rows, with that noise."""
@@ -57,12 +57,16 @@ class PolicySampling:
         self._deterministic = deterministic
         self._block = np.zeros((max(steps, NOISE_BLOCK), generators.rows, head.noise_size), np.float32)
         self._noise = self._block[0].copy()
+        self._all_rows = slice(0, generators.rows)
 
-    def choose_noise(self, rows: slice, time: int, active: np.ndarray | None, inputs: Arrays) -> None:
+    def choose_noise(self, rows: slice, time: int, active: np.ndarray | None, observations: Arrays) -> None:
         index = time % len(self._block)
         if index == 0 and not self._deterministic:
             self._block[:, rows] = self._generators.draw(self._head.draw, len(self._block), rows)
-        self._noise[rows] = self._block[index, rows]
+        if rows == self._all_rows:
+            self._noise = self._block[index]
+        else:
+            self._noise[rows] = self._block[index, rows]
 
     def act(self, inputs: Arrays) -> Arrays:
         return self._actor([*inputs, self._noise])

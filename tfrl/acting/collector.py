@@ -1,7 +1,6 @@
 """The one loop in which a policy steps environments, for training and for evaluation."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 
 import numpy as np
 
@@ -10,23 +9,13 @@ from tfrl.acting.behaviours import Behaviour
 from tfrl.acting.recorder import GroupRecorder
 from tfrl.acting.trajectory import Trajectory
 from tfrl.common.errors import NumericalError
+from tfrl.common.types import Arrays
 from tfrl.envs.batch import EnvBatch
-from tfrl.envs.group import EnvGroup, Events
+from tfrl.envs.group import EnvGroup
 
-
-class _Lane:
-    """One group during a collection. Each has its own time, so none has to wait for another."""
-
-    def __init__(self, group: EnvGroup, rows: slice, recorder: GroupRecorder) -> None:
-        self.group = group
-        self.rows = rows
-        self.recorder = recorder
-        self.time = 0
-        #: The group's `active` when its step was sent.
-        self.active: np.ndarray | None = None
-
-    def has_active_rows(self) -> bool:
-        return self.group.active is None or bool(self.group.active.any())
+#: One group's way through a collection. It is sent the actor's outputs, starts a step, and is resumed to finish that.
+#: It yields whether it has more to do. Each lane has its own time, so none has to wait for another.
+Lane = Generator[bool, Arrays | None, None]
 
 
 class Collector:
@@ -44,8 +33,6 @@ class Collector:
         self.episode_steps = np.zeros(envs.size, int)
         #: Whether the last collection left environments waiting at the ends of their episodes.
         self.is_paused = False
-        #: The seconds spent so far in stepping environments, or in waiting for them.
-        self.env_seconds = 0.0
 
     def forget_episodes(self) -> None:
         """Say that every environment has been reset."""
@@ -62,101 +49,103 @@ class Collector:
             self.forget_episodes()
         self.is_paused = max_steps > steps
         first_paused_time = steps - 1 if self.is_paused else max_steps
-        lanes = [self._lane(group, rows) for group, rows in zip(self.envs.groups, self.envs.row_ranges, strict=True)]
+        all_rows = [slice(rows.start, rows.stop) for rows in self.envs.row_ranges]
+        recorders = [
+            GroupRecorder(group, self.envs.task, rows.start, self.memory[rows], self.episode_steps[rows])
+            for group, rows in zip(self.envs.groups, all_rows, strict=True)
+        ]
+        lanes = [
+            self._lane(group, rows, recorder, behaviour, max_steps, first_paused_time)
+            for group, rows, recorder in zip(self.envs.groups, all_rows, recorders, strict=True)
+        ]
         try:
-            self._step(lanes, behaviour, max_steps, first_paused_time, before_step)
+            self._drive(lanes, behaviour, before_step)
         except Exception:
-            self._raise_if_nan(lanes)  # that may be why it failed
+            self._raise_if_nan(recorders)  # that may be why it failed
             raise
 
         trajectories = []
-        for lane in lanes:
-            if lane.time == 0:
+        for rows, recorder in zip(all_rows, recorders, strict=True):
+            if not recorder.rewards:
                 continue
-            finished = lane.recorder.finish(first_paused_time)
+            finished = recorder.finish(first_paused_time)
             if finished is None:
-                self._raise_if_nan(lanes)
+                self._raise_if_nan(recorders)
             assert finished is not None
-            trajectory, self.episode_steps[lane.rows] = finished
+            trajectory, self.episode_steps[rows] = finished
             trajectories.append(trajectory)
         return Trajectory.concatenate(trajectories)
 
-    def _lane(self, group: EnvGroup, row_range: range) -> _Lane:
-        rows = slice(row_range.start, row_range.stop)
-        return _Lane(
-            group, rows, GroupRecorder(group, self.envs.task, rows.start, self.memory[rows], self.episode_steps[rows])
-        )
+    def _drive(self, lanes: list[Lane], behaviour: Behaviour, before_step: Callable[[], None]) -> None:
+        """Run the actor whenever some lanes are ready for it, until all have ended."""
+        inputs = [*self.envs.observations, self.memory] if self.agent.state_size else self.envs.observations
+        dtypes = [*self.agent.input_dtypes, self.memory.dtype][: len(inputs)]
+        needs_cast = dtypes != [array.dtype for array in inputs]
+        keeps_in_step = self.envs.keeps_in_step
+        finished = list(range(len(lanes)))
+        stepping: list[int] = []
+        while True:
+            ready = []
+            for number in finished:
+                if next(lanes[number]):
+                    ready.append(number)
+            if not (ready or stepping):
+                return
+            before_step()
+            if ready:
+                outputs = behaviour.act(list(map(np.ndarray.astype, inputs, dtypes)) if needs_cast else inputs)
+                for number in ready:
+                    lanes[number].send(outputs)
+            if keeps_in_step:
+                finished = ready
+            else:
+                finished, stepping = self.envs.wait_for_any(stepping + ready)
 
-    def _step(
+    def _lane(
         self,
-        lanes: list[_Lane],
+        group: EnvGroup,
+        rows: slice,
+        recorder: GroupRecorder,
         behaviour: Behaviour,
         max_steps: int,
         first_paused_time: int,
-        before_step: Callable[[], None],
-    ) -> None:
-        observations = self.envs.observations
+    ) -> Lane:
+        is_only_group = group.size == self.envs.size
         has_memory = bool(self.agent.state_size)
-        is_one_group = len(lanes) == 1
-        dtypes = self.agent.input_dtypes
-        needs_cast = dtypes != [array.dtype for array in observations]
+        memory = self.memory[rows]
         action_parts = len(self.agent.actions.parts)
-        ready = [number for number, lane in enumerate(lanes) if lane.has_active_rows()]
-        stepping: list[int] = []
-        while ready or stepping:
-            before_step()
-            if ready:
-                inputs = list(map(np.ndarray.astype, observations, dtypes)) if needs_cast else observations
-                if has_memory:
-                    inputs = [*inputs, self.memory]
-                for number in ready:
-                    lane = lanes[number]
-                    lane.active = lane.group.active
-                    behaviour.choose_noise(lane.rows, lane.time, lane.active, inputs)
-                outputs = behaviour.act(inputs)
-                for number in ready:
-                    lane = lanes[number]
-                    its_outputs = outputs if is_one_group else [array[lane.rows] for array in outputs]
-                    if has_memory:
-                        self.memory[lane.rows] = its_outputs.pop()
-                    lane.recorder.outputs += its_outputs
-                    lane.group.send(its_outputs[:action_parts], lane.time >= first_paused_time)
-                stepping += ready
+        for time in range(max_steps):
+            active = group.active
+            if active is not None and not active.any():
+                break
+            behaviour.choose_noise(rows, time, active, group.observations)
+            outputs = yield True
+            assert outputs is not None
+            if not is_only_group:
+                outputs = [array[rows] for array in outputs]
+            if has_memory:
+                memory[:] = outputs.pop()
+            recorder.outputs += outputs
+            group.send(outputs[:action_parts], time >= first_paused_time)
+            yield True
 
-            began = time.perf_counter()
-            finished = stepping if is_one_group else self.envs.ready(stepping)
-            stepping = [] if finished is stepping else [number for number in stepping if number not in finished]
-            ready = []
-            for number in finished:
-                lane = lanes[number]
-                self._receive(lane, behaviour)
-                if lane.time < max_steps and (lane.group.active is None or lane.has_active_rows()):
-                    ready.append(number)
-            self.env_seconds += time.perf_counter() - began
+            rewards, events, infos = group.receive()
+            recorder.observations += map(np.ndarray.copy, group.observations)
+            recorder.rewards.append(rewards)
+            if active is not None:
+                recorder.active[time] = active
+                memory[~active] = 0  # the actor ran on these rows too
+            if infos:
+                recorder.infos += [(time, entry) for entry in infos]
+            if events is not None:
+                recorder.events[time] = events
+                ended = np.arange(group.size) if events.ends is None else events.ends.rows
+                memory[ended] = 0
+                behaviour.episodes_ended(rows.start + ended, rows.start // self.envs.task.rows_per_env, events)
+        yield False
 
-    def _receive(self, lane: _Lane, behaviour: Behaviour) -> None:
-        rewards, events, infos = lane.group.receive()
-        recorder = lane.recorder
-        recorder.observations += map(np.ndarray.copy, lane.group.observations)
-        recorder.rewards.append(rewards)
-        if lane.active is not None:
-            recorder.active[lane.time] = lane.active
-            self.memory[lane.rows][~lane.active] = 0  # the actor ran on these rows too
-        if infos:
-            recorder.infos += [(lane.time, entry) for entry in infos]
-        if events is not None:
-            recorder.events[lane.time] = events
-            self._note_events(lane, events, behaviour)
-        lane.time += 1
-
-    def _note_events(self, lane: _Lane, events: Events, behaviour: Behaviour) -> None:
-        ended_rows = lane.rows.start + (np.arange(lane.group.size) if events.ends is None else events.ends.rows)
-        self.memory[ended_rows] = 0
-        first_env = lane.rows.start // self.envs.task.rows_per_env
-        behaviour.episodes_ended(ended_rows, first_env, events)
-
-    def _raise_if_nan(self, lanes: list[_Lane]) -> None:
-        if faults := [fault for lane in lanes if (fault := lane.recorder.first_fault())]:
+    def _raise_if_nan(self, recorders: list[GroupRecorder]) -> None:
+        if faults := [fault for recorder in recorders if (fault := recorder.first_fault())]:
             fault = min(faults)
             name = self.envs.name_of_row(fault.row)
             raise NumericalError(

@@ -47,13 +47,16 @@ class _EpisodeNoise:
     ) -> None:
         self._actor = actor
         self._make_noise = make_noise
+        self._memory = collector.memory
+        self._dtypes = collector.agent.input_dtypes
         self._rows_per_env = collector.envs.task.rows_per_env
         self._noise = np.zeros((collector.envs.size, collector.agent.head.noise_size), np.float32)
         self._seeds_left = [list(seeds) for seeds in seeds_by_env]
         self._sources: dict[int, NoiseSource] = {}
 
-    def choose_noise(self, rows: slice, time: int, active: np.ndarray | None, inputs: Arrays) -> None:
-        if not all(np.isfinite(array[rows]).all() for array in inputs if array.dtype.kind == "f"):
+    def choose_noise(self, rows: slice, time: int, active: np.ndarray | None, observations: Arrays) -> None:
+        inputs = [*observations, self._memory[rows]]
+        if not all(np.isfinite(array).all() for array in inputs if array.dtype.kind == "f"):
             # Nothing must act on it. If an environment gave it, the collector raises an error that says where.
             raise NumericalError("The policy's memory became NaN or infinite in an evaluation.")
         if self._make_noise is None:
@@ -63,7 +66,8 @@ class _EpisodeNoise:
                 env, place = divmod(row, self._rows_per_env)
                 # The environment's generator has the plain seed, and the noise must be independent of it.
                 self._sources[row] = self._make_noise(np.random.default_rng([self._seeds_left[env][0], 1 + place]))
-            self._noise[row] = self._sources[row]([array[row, None] for array in inputs])
+            observation = [array[row - rows.start, None] for array in observations]
+            self._noise[row] = self._sources[row](list(map(np.ndarray.astype, observation, self._dtypes)))
 
     def act(self, inputs: Arrays) -> Arrays:
         return self._actor([*inputs, self._noise])

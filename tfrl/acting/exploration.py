@@ -92,7 +92,7 @@ class Explorer:
         for row in range(generators.rows):
             self._load_perturbed_weights(row, self._parameter_noise)
 
-    def choose_noise(self, rows: slice, time: int, active: np.ndarray | None, inputs: Arrays) -> None:
+    def choose_noise(self, rows: slice, time: int, active: np.ndarray | None, observations: Arrays) -> None:
         index = time % len(self._block)
         if index == 0 and time > 0:
             self._draw_block(rows)

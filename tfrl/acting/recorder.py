@@ -196,11 +196,13 @@ def _without_gaps(nested: T, is_data: np.ndarray) -> T:
     """Arrays of `[row, time, ...]` with each row's data moved to its start, and zeros after that."""
     lengths = is_data.sum(1)
     is_filled = np.arange(lengths.max()) < lengths[:, None]
-    rows, times = np.nonzero(is_data)
+    sources = np.zeros(is_filled.shape, int)
+    sources[is_filled] = np.flatnonzero(is_data)
+    padding = np.nonzero(~is_filled)
 
     def close_gaps(array: np.ndarray) -> np.ndarray:
-        result = np.zeros((*is_filled.shape, *array.shape[2:]), array.dtype)
-        result[is_filled] = array[rows, times]
+        result = array.reshape(is_data.size, *array.shape[2:]).take(sources, 0)
+        result[padding] = 0
         return result
 
     return tf.nest.map_structure(close_gaps, nested)

@@ -1,7 +1,8 @@
 """The on-policy family: advantages from a fresh rollout, then passes of the policy and the critic."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +23,7 @@ from tfrl.config.optional import OptionalSettings
 from tfrl.data.batches import Rollout
 from tfrl.data.minibatches import Plan
 from tfrl.data.padding import padded_length, zero_padding
+from tfrl.data.slices import map_slices
 from tfrl.envs.task import Task
 from tfrl.learning.hook_errors import evaluate_loss
 from tfrl.models.factory import NetworkFactory
@@ -188,48 +190,56 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
 
     # The update.
 
-    @compiled
     def _learn(
         self, batch: Rollout, policy_plan: Plan, critic_plan: Plan, baseline_values: _Values | None = None
-    ) -> tf.Tensor:
+    ) -> Array:
         """The whole update. The result is `batch.returns`, for a baseline to fit."""
-        batch = self._process_and_scale(zero_padding(batch))
-        networks = [self.policy] if self.critic is None else [self.policy, self.critic]
-        computed, features = self.on_this_rank(lambda: self._compute_advantages(batch, baseline_values))
-        batch = self._normalize_targets(batch._replace(**computed))
-
-        def losses_before() -> Metrics:
-            with self.fixed_weights() as cache:  # PopArt has moved, but only in the output layer
-                for network, its_features in zip(networks, features, strict=True):
-                    cache.put(network, batch, its_features)
-                return self._losses(batch)
-
-        def critic_step(minibatch: Rollout) -> None:
-            self.minimize(lambda: self.critic_loss(minibatch), self.critic_variables, self.critic_optimizer)
-
-        before = self.on_this_rank(losses_before)
-        self.update_policy(batch, policy_plan)
+        fields, losses_before = self._prepare(batch, baseline_values)
+        batch = batch._replace(**fields)
         if self._critic_epochs:
-            self.for_each_minibatch(batch, critic_plan, critic_step)
-        self.on_this_rank(lambda: self._record_changes(batch, before))
+            self.side_by_side(
+                lambda: self._policy_passes(batch, policy_plan), lambda: self._critic_passes(batch, critic_plan)
+            )
+        else:
+            self._policy_passes(batch, policy_plan)
+        self._record_changes(batch, losses_before)
         return batch.returns
 
-    def _compute_advantages(self, batch: Rollout, values: _Values | None) -> tuple[Tensors, list[tf.Tensor]]:
-        """The batch's fields that come from the networks as they acted, and those networks' features."""
+    @compiled
+    def _prepare(self, batch: Rollout, baseline_values: _Values | None) -> tuple[dict[str, Nested], Tensors]:
+        """The batch's fields, with all that the losses need, and the losses before any step."""
+        batch = self._process_and_scale(zero_padding(batch))
+        computed, policy_outputs = self.on_this_rank(lambda: self._compute_advantages(batch, baseline_values))
+        batch = self._normalize_targets(batch._replace(**computed))
+
+        def losses() -> Tensors:
+            critic_outputs = self.popart.normalize(batch.values)[..., None]  # PopArt has moved, and kept the values
+            with self._with_outputs(batch, [policy_outputs, critic_outputs]):
+                return self._losses(batch)
+
+        fields = {name: value for name, value in batch._asdict().items() if name != "random"}  # which is no tensor
+        return fields, self.on_this_rank(losses)
+
+    @compiled
+    def _policy_passes(self, batch: Rollout, plan: Plan) -> None:
+        self.update_policy(batch, plan)
+
+    @compiled
+    def _critic_passes(self, batch: Rollout, plan: Plan) -> None:
+        def step(minibatch: Rollout) -> None:
+            self.minimize(lambda: self.critic_loss(minibatch), self.critic_variables, self.critic_optimizer)
+
+        self.for_each_minibatch(batch, plan, step)
+
+    def _compute_advantages(self, batch: Rollout, values: _Values | None) -> tuple[Tensors, tf.Tensor]:
+        """The batch's fields that come from the networks as they acted, and the policy's outputs."""
         config = self.config
-        with self.fixed_weights() as cache:
-            critic_features = []
-            if values is None:
-                critic = self._value_network()
-                features, next_features = critic.features_with_next(
-                    batch.observations, batch.next_observations, batch.starts, self.memory_of(critic, batch)
-                )
-                cache.put(critic, batch, features)
-                critic_features = [features]
-                next_outputs = critic.output_layer(next_features)[..., 0]
-                values = _Values(current=self.values(batch), next=critic.value_head.mean(next_outputs))
+        outputs = map_slices(self._outputs if self.critic is None else self._outputs_with_next, batch)
+        with self._with_outputs(batch, outputs):
             parameters = self.parameters(batch)
-            policy_features = cache.get(self.policy, batch, self.memory_of(self.policy, batch))
+            if values is None:
+                next_values = self._value_network().value_head.mean(outputs[-1][..., 0])
+                values = _Values(current=self.values(batch), next=next_values)
 
         def advantages_for(gae_lambda: float) -> tf.Tensor:
             return ops.generalized_advantages(
@@ -246,7 +256,33 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
             "parameters": parameters,
             "log_probs": self.policy.head.distribution(parameters).log_prob(batch.actions),
         }
-        return fields, [policy_features, *critic_features]
+        return fields, outputs[0]
+
+    def _outputs(self, batch: Rollout) -> list[tf.Tensor]:
+        """Those of the policy, and of any critic."""
+        with self.fixed_weights():
+            return [self.outputs_of(network, batch) for network in self._networks]
+
+    def _outputs_with_next(self, batch: Rollout) -> list[tf.Tensor]:
+        """Those, and then the critic's for the next observations."""
+        critic = self._value_network()
+        features, next_features = critic.features_with_next(
+            batch.observations, batch.next_observations, batch.starts, self.memory_of(critic, batch)
+        )
+        with self.fixed_weights() as cache:
+            cache.put_features(critic, batch, features)
+            return [
+                *(self.outputs_of(network, batch) for network in self._networks),
+                critic.output_layer(next_features),
+            ]
+
+    @contextlib.contextmanager
+    def _with_outputs(self, batch: Rollout, outputs: list[tf.Tensor]) -> Iterator[None]:
+        """A context in which the policy and any critic do not run, since their `outputs` for the batch are known."""
+        with self.fixed_weights() as cache:
+            for network, its_outputs in zip(self._networks, outputs, strict=False):
+                cache.put_outputs(network, batch, its_outputs)
+            yield
 
     def _normalize_targets(self, batch: Rollout) -> Rollout:
         """Standardise the advantages, move PopArt and log the values, all by statistics over all ranks."""
@@ -289,10 +325,19 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
         losses = {"policy_loss": policy_loss, "critic_loss": critic_loss}
         return policy_loss + self.config.vf_coef * critic_loss, losses | policy_metrics | critic_metrics
 
+    @compiled
     def _record_changes(self, batch: Rollout, losses_before: Tensors) -> None:
-        with self.fixed_weights():
-            changes = {f"{name}_change": loss - losses_before[name] for name, loss in self._losses(batch).items()}
-            self.record(changes | {"kl": self.kl(batch), "entropy": batch.mean(self.distribution(batch).entropy())})
+        def record() -> None:
+            with self._with_outputs(batch, map_slices(self._outputs, batch)):
+                changes = {f"{name}_change": loss - losses_before[name] for name, loss in self._losses(batch).items()}
+                entropy = batch.mean(self.distribution(batch).entropy())
+                self.record(changes | {"kl": self.kl(batch), "entropy": entropy})
+
+        self.on_this_rank(record)
+
+    @property
+    def _networks(self) -> list[Network]:
+        return [self.policy] if self.critic is None else [self.policy, self.critic]
 
     @property
     def _critic_epochs(self) -> int:

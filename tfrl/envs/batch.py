@@ -55,13 +55,16 @@ class EnvBatch:
         name = group.options.name_of(env - envs.start)
         return f"agent {self.task.agents[place]!r} of {name}" if self.task.agents else name
 
-    def ready(self, stepping: list[int]) -> list[int]:
-        """Which groups to receive from next, of those that have been sent a step."""
-        if len(self._workers) < len(self.groups):
-            # While this process steps its share it cannot answer a worker, so all keep in step.
-            return stepping
+    @property
+    def keeps_in_step(self) -> bool:
+        """Whether all groups finish a step before any starts the next. While this process steps a share, they must."""
+        return len(self.groups) == 1 or len(self._workers) < len(self.groups)
+
+    def wait_for_any(self, stepping: list[int]) -> tuple[list[int], list[int]]:
+        """Of some workers that have been sent a step: those to receive from now, and the others."""
         finished = wait_for_any([self._workers[number] for number in stepping])
-        return [number for number in stepping if self._workers[number] in finished]
+        is_finished = {number: self._workers[number] in finished for number in stepping}
+        return [n for n in stepping if is_finished[n]], [n for n in stepping if not is_finished[n]]
 
     def resume(self) -> bool:
         """See `EnvGroup.resume`."""

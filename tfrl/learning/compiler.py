@@ -1,7 +1,6 @@
 """Compiling updates."""
 
 import dataclasses
-import functools
 import re
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, TypeVar, cast
@@ -12,7 +11,7 @@ import tensorflow as tf
 from tfrl.common.errors import UsageError
 from tfrl.common.garbage import garbage_collection_paused
 from tfrl.distributed.communicator import Communicator
-from tfrl.learning.background import Background
+from tfrl.learning.background import Background, Call
 from tfrl.learning.hook_errors import explain_trace_errors
 from tfrl.learning.traced_constants import TracedConstants
 from tfrl.ops.random import Random
@@ -23,6 +22,7 @@ T = TypeVar("T")
 class _Trace(NamedTuple):
     function: tf.types.experimental.ConcreteFunction
     constants_read: TracedConstants
+    variable_ids: frozenset[int]
 
 
 class Compiler:
@@ -54,7 +54,7 @@ class Compiler:
         key = (function, _structure(arguments), *constants, *signature)
         if trace := self._traces.get(key):
             trace.constants_read.check()
-            return cast(T, self.background.run(functools.partial(trace.function, *tensors)))
+            return cast(T, self.background.run(Call(trace.function, tensors, trace.variable_ids)))
 
         self.background.wait()
         of_tensors = _as_function_of_tensors(function, tf.nest.pack_sequence_as(arguments, placeholders))
@@ -63,7 +63,7 @@ class Compiler:
         constants_read = TracedConstants()
         with garbage_collection_paused(), constants_read.watching():
             traced, result = self._first_call(of_tensors, tensors)
-        self._traces[key] = _Trace(traced, constants_read)
+        self._traces[key] = _Trace(traced, constants_read, frozenset(map(id, traced.variables)))
         return result
 
     def on_this_rank(self, function: Callable[[], T]) -> T:

@@ -1,9 +1,10 @@
-"""Running a torso over a rollout once, however many losses and statistics ask for its features."""
+"""Running a network over a rollout once, however many losses and statistics ask for its outputs."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
 
+import keras
 import tensorflow as tf
 
 from tfrl.data.batches import Rollout
@@ -11,36 +12,45 @@ from tfrl.models.networks import Network
 
 
 class FeatureCache:
-    """The features that are known within `Trainer.fixed_weights`. XLA would not merge two equal loops by itself."""
+    """What is known within `Trainer.fixed_weights`. XLA would not merge two equal loops by itself."""
 
     def __init__(self) -> None:
-        #: `None` while weights may change.
+        #: The features of torsos, and the outputs of networks. `None` while weights may change.
         self._entries: list[tuple[tuple[object, ...], tf.Tensor]] | None = None
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Self]:
-        """Remember features within this context."""
+        """Remember results within this context."""
         self._entries = []
         try:
             yield self
         finally:
             self._entries = None
 
-    def put(self, network: Network, batch: Rollout, features: tf.Tensor) -> None:
-        """Supply features that were computed in another way, with the same weights."""
-        if self._entries is not None:
-            self._entries.append((_key(network, batch), features))
+    def put_features(self, network: Network, batch: Rollout, features: tf.Tensor) -> None:
+        """Supply the features of a network's torso, which were computed in another way with the same weights."""
+        self._remembered(network.torso, batch, lambda: features)
 
-    def get(self, network: Network, batch: Rollout, state: tf.Tensor | None) -> tf.Tensor:
-        """The features for a batch, from the cache or else from the network, whose memory starts at `state`."""
-        wanted = _key(network, batch)
-        for key, features in self._entries or ():
+    def put_outputs(self, network: Network, batch: Rollout, outputs: tf.Tensor) -> None:
+        """The same for a network's outputs."""
+        self._remembered(network, batch, lambda: outputs)
+
+    def outputs(self, network: Network, batch: Rollout, state: tf.Tensor | None) -> tf.Tensor:
+        """The outputs for a batch, from the cache or else from the network, whose memory starts at `state`."""
+
+        def features() -> tf.Tensor:
+            return network.features(batch.observations, batch.starts, state)
+
+        return self._remembered(
+            network, batch, lambda: network.output_layer(self._remembered(network.torso, batch, features))
+        )
+
+    def _remembered(self, layer: keras.Layer, batch: Rollout, compute: Callable[[], tf.Tensor]) -> tf.Tensor:
+        wanted = (layer, batch.observations, batch.episode_steps, batch.state)
+        for key, value in self._entries or ():
             if all(ours is theirs for ours, theirs in zip(key, wanted, strict=True)):
-                return features
-        features = network.features(batch.observations, batch.starts, state)
-        self.put(network, batch, features)
-        return features
-
-
-def _key(network: Network, batch: Rollout) -> tuple[object, ...]:
-    return network.torso, batch.observations, batch.episode_steps, batch.state
+                return value
+        value = compute()
+        if self._entries is not None:
+            self._entries.append((wanted, value))
+        return value

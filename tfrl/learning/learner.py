@@ -84,6 +84,17 @@ class Learner:
     def over_ranks(self, function: Callable[[], tf.Tensor]) -> tf.Tensor:
         return self._ranks.mean(self.compiler.on_this_rank(function))
 
+    def side_by_side(
+        self, first: Callable[[], object], second: Callable[[], object], fixed: Iterable[Variable]
+    ) -> None:
+        """Make two compiled calls, at the same time if they share no variables but `fixed` ones."""
+        background = self.compiler.background
+        # Ranks must join their sums in one order, and a plain graph may hold Python functions.
+        with background.queuing(self._ranks.size == 1 and self.compiler.is_one_program):
+            first()
+        with background.overtaking({id(as_tf_variable(each)) for each in fixed}), self._recorder.separately():
+            second()
+
     def finish_update(self, steps: int) -> None:
         """Wait for the update. Raise if a loss was not finite, or used a weight that nothing optimises."""
         self.compiler.background.wait()

@@ -73,7 +73,8 @@ class Preprocessor(NamedByAttribute, DerivesConstants, keras.layers.Layer):
     def observe(self, observations: Nested, mask: np.ndarray, communicator: Communicator) -> None:
         """Move the statistics by the valid steps of all ranks."""
         if self.normalizer is not None:
-            columns = [np.asarray(part.pick(observations))[mask].reshape(-1, part.size) for part in self._vectors]
+            vectors = [np.reshape(part.pick(observations), (-1, part.size)) for part in self._vectors]
+            columns = [values.compress(np.ravel(mask), 0) for values in vectors]
             samples = np.concatenate(columns, -1, dtype=np.float64 if self._allow_float64 else np.float32)
             needs_float64 = self.normalizer.update(samples, communicator)
             self._choose_dtypes(needs_float64)

@@ -1,8 +1,9 @@
 """Metrics, recorded from inside compiled loops as easily as from Python."""
 
+import contextlib
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,18 @@ class Recorder:
         #: What compiled code has recorded, with a column for each name. The rows are sums, counts and maxima, and
         #: `min_` values are negated. One variable costs a compiled call far less than one for each name.
         self._running = tf.Variable(_NOTHING_RECORDED, trainable=False)
+        self._variables = [self._running]
+
+    @contextlib.contextmanager
+    def separately(self) -> Iterator[None]:
+        """What is traced within this records into a second variable, so that it can run beside other compiled code."""
+        if len(self._variables) == 1:
+            self._variables.append(tf.Variable(_NOTHING_RECORDED, trainable=False))
+        self._running = self._variables[1]
+        try:
+            yield
+        finally:
+            self._running = self._variables[0]
 
     def record(self, metrics: Mapping[str, Scalar]) -> None:
         _check_scalars(metrics)
@@ -50,7 +63,7 @@ class Recorder:
     def flush(self, steps: int) -> None:
         """Move what compiled code has recorded into `totals`, and raise if a loss or a gradient was not finite."""
         if self._columns:
-            self.totals = merge_totals(self.totals, self._take_running_totals())
+            self.totals = merge_totals(self.totals, *map(self._take_totals, self._variables))
         losses = {name: total for name, total in self.totals.items() if name.endswith(("loss", "grad_norm"))}
         if faults := [name for name, total in losses.items() if not math.isfinite(total.value)]:
             self.totals = {}
@@ -73,9 +86,9 @@ class Recorder:
         is_a_maximum = np.outer([False, False, True], is_recorded)
         self._running.assign(tf.where(is_a_maximum, tf.maximum(added, values), added))
 
-    def _take_running_totals(self) -> Totals:
-        sums, counts, maxima = read(self._running).tolist()
-        write(self._running, _NOTHING_RECORDED)
+    def _take_totals(self, variable: tf.Variable) -> Totals:
+        sums, counts, maxima = read(variable).tolist()
+        write(variable, _NOTHING_RECORDED)
         totals = {}
         for name, column in self._columns.items():
             if not counts[column]:

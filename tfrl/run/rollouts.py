@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -119,6 +120,7 @@ class RolloutSource:
         communicator = self.communicator
         max_steps = steps + self.task.wait_limit if whole_episodes else steps
         before_step = (lambda: None) if self._has_rollout else self.interrupts.check
+        began = time.monotonic()
         with communicator.together(), self.interrupts.breakable():
             trajectory = self.episodes.collect(behaviour, steps, max_steps, seed, state.steps, before_step)
         own_steps = int(np.count_nonzero(trajectory.steps.mask))
@@ -133,6 +135,6 @@ class RolloutSource:
         self.logbook.add_episodes(trajectory.results)
         self.logbook.add_infos(trajectory.infos, trajectory.info_keys)
         if self.worker_advice is not None:
-            self.worker_advice.note(own_steps, self.episodes.collector.env_seconds)
+            self.worker_advice.note(own_steps, time.monotonic() - began)
         state.steps += total_steps
         return batch
