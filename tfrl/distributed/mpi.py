@@ -36,8 +36,12 @@ LEAVING = 2
 MESSAGE_BYTES = 2**30
 #: A larger array is sent from its own memory, and not copied into a pickle.
 PICKLED_ARRAY_BYTES = 2**16
-#: Seconds for which a waiting rank keeps its core, before it sleeps between polls.
-BUSY_WAIT = 0.05
+#: Seconds for which a waiting rank keeps its core. Yielding it instead would give another job a whole time slice.
+BUSY_WAIT = 2e-4
+#: It then sleeps between polls: briefly at first, and longer after `LONG_WAIT`.
+SHORT_SLEEP = 5e-5
+LONG_SLEEP = 5e-4
+LONG_WAIT = 0.05
 
 
 class MpiCommunicator(Communicator):
@@ -170,10 +174,13 @@ class MpiCommunicator(Communicator):
         began = time.monotonic()
         neighbour = (self.rank - 1) % self.size
         while not request.Test():
-            if time.monotonic() - began < BUSY_WAIT:
-                os.sched_yield()
+            waited = time.monotonic() - began
+            if waited < BUSY_WAIT:
                 continue
-            time.sleep(0.0005)
+            if waited < LONG_WAIT:
+                time.sleep(SHORT_SLEEP)
+                continue
+            time.sleep(LONG_SLEEP)
             if self._world.iprobe(neighbour, LEAVING):
                 self._neighbours_last_collective = self._world.recv(None, neighbour, LEAVING)
             if self._neighbours_last_collective < self._collectives_joined:

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import pickle
-import select
 import signal
 import sys
 import time
@@ -17,7 +16,7 @@ from tfrl.common.streams import GlobalGenerators
 from tfrl.envs.grouping import group_of
 from tfrl.envs.local import LocalGroup
 from tfrl.envs.workers import messages
-from tfrl.envs.workers.messages import Failure, Reply, Setup
+from tfrl.envs.workers.messages import Channel, Failure, Reply, Setup
 from tfrl.envs.workers.shared import SharedArrays, SharedView
 from tfrl.envs.workers.shipping import unpack
 
@@ -67,12 +66,10 @@ def make_group(setup: Setup, view: SharedView) -> LocalGroup:
     return group
 
 
-def serve(connection: Connection, group: LocalGroup, view: SharedView, spins: bool) -> None:
+def serve(channel: Channel, group: LocalGroup, view: SharedView, spins: bool) -> None:
     """Answer messages until the trainer closes the connection."""
     actions = view.actions
     shared_rewards = view.rewards
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
 
     def answer(message: bytes) -> bytes:
         if message not in (messages.STEP, messages.STEP_AND_PAUSE_AT_END):
@@ -85,13 +82,13 @@ def serve(connection: Connection, group: LocalGroup, view: SharedView, spins: bo
 
     while True:
         if spins:
-            messages.spin_until_readable(poller)
-        message = connection.recv_bytes()
+            channel.spin()
+        message = channel.receive()
         try:
             reply = answer(message)
         except Exception as error:
             reply = pickle.dumps(describe(error))
-        connection.send_bytes(reply)
+        channel.send(reply)
 
 
 def describe(error: Exception) -> Failure:
@@ -102,17 +99,17 @@ def main(arguments: list[str]) -> None:
     connection_descriptor, lifeline, memory_descriptor = map(int, arguments)
     die_with_trainer(lifeline)
     leave_stopping_to_trainer()
-    connection = Connection(connection_descriptor)
+    channel = Channel(Connection(connection_descriptor))
     group = None
     try:
-        setup = connection.recv()
+        setup = pickle.loads(channel.receive())
         view = SharedArrays(setup.layout, os.fdopen(memory_descriptor, "r+b")).view(setup.rows, setup.number)
         try:
             group = make_group(setup, view)
         except Exception as error:
-            return connection.send(describe(error))
-        connection.send(Reply(None, group.active))
-        serve(connection, group, view, setup.spins)
+            return channel.send(pickle.dumps(describe(error)))
+        channel.send(pickle.dumps(Reply(None, group.active)))
+        serve(channel, group, view, setup.spins)
     except (EOFError, ConnectionError):  # the trainer has closed the connection
         if group is not None:
             group.close()

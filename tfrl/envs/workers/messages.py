@@ -3,6 +3,7 @@
 import os
 import select
 import time
+from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from tfrl.envs.group import GroupOptions
@@ -14,7 +15,8 @@ STEP_AND_PAUSE_AT_END = b"p"
 #: The reply to a step that brought only rewards and observations. Any other is a pickled `Reply` or `Failure`.
 NOTHING_ELSE = b"n"
 #: How long a process that may keep its core does so before it sleeps. Waking up takes as long as a quick step.
-SPIN_SECONDS = 1e-3
+SPIN_SECONDS = 5e-4
+_FRAME_FOLLOWS = b"f"
 
 
 class Setup(NamedTuple):
@@ -44,11 +46,40 @@ class Failure(NamedTuple):
     usage_error: str | None
 
 
-def spin_until_readable(poller: select.poll) -> bool:
-    """Poll for a moment, and let any other process have the core meanwhile. Returns whether a message has come."""
-    deadline = time.perf_counter() + SPIN_SECONDS
-    while not poller.poll(0):
-        if time.perf_counter() > deadline:
-            return False
-        os.sched_yield()
-    return True
+class Channel:
+    """One end of a connection. A message of one byte goes as it is, since a step cannot afford a frame around it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.descriptor = connection.fileno()
+        self._poller = select.poll()
+        self._poller.register(self.descriptor, select.POLLIN)
+
+    def send(self, message: bytes) -> None:
+        if len(message) == 1:
+            os.write(self.descriptor, message)
+        else:
+            os.write(self.descriptor, _FRAME_FOLLOWS)
+            self._connection.send_bytes(message)
+
+    def receive(self) -> bytes:
+        """Wait for a message. Raises `EOFError` or `ConnectionError` if the other end is closed."""
+        first = os.read(self.descriptor, 1)
+        if not first:
+            raise EOFError
+        return self._connection.recv_bytes() if first == _FRAME_FOLLOWS else first
+
+    def has_message(self, within: float = 0.0) -> bool:
+        """Whether a message comes `within` so many seconds."""
+        return bool(self._poller.poll(1000 * within))
+
+    def spin(self) -> bool:
+        """Poll for a moment without sleeping. Returns whether a message has come."""
+        deadline = time.perf_counter() + SPIN_SECONDS
+        while not self._poller.poll(0):
+            if time.perf_counter() > deadline:
+                return False
+        return True
+
+    def close(self) -> None:
+        self._connection.close()

@@ -24,7 +24,7 @@ from tfrl.distributed.launch import variables_without_launcher
 from tfrl.envs.episode_log import EpisodeStart
 from tfrl.envs.group import EnvGroup, Events, GroupOptions, StepResult
 from tfrl.envs.workers import messages
-from tfrl.envs.workers.messages import Failure, Setup
+from tfrl.envs.workers.messages import Channel, Failure, Setup
 from tfrl.envs.workers.shared import SharedView
 from tfrl.envs.workers.shipping import dumps
 
@@ -54,7 +54,8 @@ class Worker:
     """One process, in a process group of its own, which also holds any simulators that it starts."""
 
     def __init__(self, view: SharedView, setup: Setup) -> None:
-        self.connection, their_end = multiprocessing.Pipe()
+        our_end, their_end = multiprocessing.Pipe()
+        self.channel = Channel(our_end)
         their_lifeline, self._lifeline = os.pipe()
         descriptors = (their_end.fileno(), their_lifeline, view.arrays.file.fileno())
         variables = {"OMP_NUM_THREADS": "1", "PYGAME_HIDE_SUPPORT_PROMPT": "1"} | variables_without_launcher()
@@ -78,7 +79,7 @@ class Worker:
 
     def send(self, message: bytes) -> None:
         with contextlib.suppress(OSError):  # it has died, which waiting for its reply will show
-            self.connection.send_bytes(message)
+            self.channel.send(message)
 
     def has_exited(self) -> bool:
         return self._process.poll() is not None
@@ -91,7 +92,7 @@ class Worker:
 
     def stop(self, patience: float) -> None:
         """Close the connection, at which the worker closes its environments. Then kill whatever is left."""
-        self.connection.close()
+        self.channel.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(patience)
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -177,13 +178,13 @@ class WorkerGroup(EnvGroup):
                 self.request(method, *arguments)
 
     def begin_closing(self) -> None:
-        self._worker.connection.close()
+        self._worker.channel.close()
 
     def close(self) -> None:
         self._fail(EnvError("The environments are closed."), PATIENCE_SECONDS)
 
     def fileno(self) -> int:
-        return self._worker.connection.fileno()
+        return self._worker.channel.descriptor
 
     @property
     def is_stopped(self) -> bool:
@@ -194,8 +195,6 @@ class WorkerGroup(EnvGroup):
 
     def _start_worker(self) -> None:
         self._worker = Worker(self._view, self._setup)
-        self._poller = select.poll()
-        self._poller.register(self._worker.connection, select.POLLIN)
         self._failure = None
 
     def _replace_worker(self) -> None:
@@ -220,15 +219,16 @@ class WorkerGroup(EnvGroup):
         """The value in the worker's reply. If there is none, the error says which environment failed, and how."""
         if self._failure is not None:
             raise self._failure
-        is_readable = self._spins and messages.spin_until_readable(self._poller)
-        while not (is_readable or self._poller.poll(0)):
+        channel = self._worker.channel
+        is_readable = channel.spin() if self._spins else channel.has_message()
+        while not is_readable:
             if self.is_overdue():
                 raise self._fail(self._error(f"took longer than env_timeout={self._supervision.timeout:g} seconds."))
             if self._worker.has_exited():  # a simulator that it forked can keep the connection open
                 raise self._fail(self._died())
-            is_readable = bool(self._poller.poll(1000 * WATCH_SECONDS))
+            is_readable = channel.has_message(within=WATCH_SECONDS)
         try:
-            message = self._worker.connection.recv_bytes()
+            message = channel.receive()
         except (EOFError, ConnectionError):
             raise self._fail(self._died()) from None
         self._sent_at = None
@@ -247,7 +247,7 @@ class WorkerGroup(EnvGroup):
         """An error or a signal can end a rollout while this worker is in a step."""
         if self._sent_at is None or self._failure is not None:
             return
-        if self._poller.poll(1000 * PATIENCE_SECONDS):
+        if self._worker.channel.has_message(within=PATIENCE_SECONDS):
             with contextlib.suppress(EnvError, UsageError):
                 self._read_reply()
         else:
