@@ -7,9 +7,8 @@ import tensorflow as tf
 
 from tfrl.acting.agent import Agent
 from tfrl.common.types import Arrays
-from tfrl.common.variables import read
 from tfrl.internals import litert
-from tfrl.models.layers import float_weights, has_convolutions, weights_replaced
+from tfrl.models.layers import has_convolutions, weights_replaced
 
 ConcreteFunction: TypeAlias = tf.types.experimental.ConcreteFunction
 
@@ -18,7 +17,7 @@ class Actor(Protocol):
     """The agent's graph with a copy of its weights, for one batch size."""
 
     def load(self, weights: Arrays) -> None:
-        """Act with these values of `Runtime.weights` from now on."""
+        """Act with these values of `Agent.weights` from now on."""
 
     def __call__(self, inputs: Arrays) -> Arrays:
         """From the agent's inputs and then the noise, to the arrays of its `Decision`, end to end."""
@@ -71,29 +70,28 @@ class Runtime:
     """Makes actors. Whether they use LiteRT follows a fixed rule and not a timing, so that runs repeat."""
 
     def __init__(self, agent: Agent) -> None:
-        self.weights = float_weights(agent.networks)
+        self._agent = agent
         specs = agent.input_specs(resized=True) | {"noise": tf.TensorSpec([None, agent.head.noise_size], name="noise")}
         self._input_specs = list(specs.values())
 
         def act(*arguments: tf.Tensor) -> list[tf.Tensor]:
             inputs = dict(zip(specs, arguments, strict=False))
-            with weights_replaced(self.weights, arguments[len(specs) :]):
+            with weights_replaced(agent.weights, arguments[len(specs) :]):
                 decision = agent.act(inputs, inputs["noise"])
             return [tensor for tensor in tf.nest.flatten(decision) if tensor is not None]
 
         arguments = [
             tf.TensorSpec(argument.shape, argument.dtype, f"input_{index}")
-            for index, argument in enumerate([*self._input_specs, *self.weights])
+            for index, argument in enumerate([*self._input_specs, *agent.weights])
         ]
         self._function = tf.function(act, autograph=False).get_concrete_function(*arguments)
+        #: Whether an actor reads nothing but the weights that it was given.
+        self.is_self_contained = not (self._function.variables or self._function.captured_inputs)
         self._litert_model: bytes | None = None
         self._actors: dict[int, Actor] = {}
         obstacle = self._obstacle_to_litert(agent) or self._convert_to_litert()
         #: Which runtime acts, and why.
         self.description = f"a concrete function, since {obstacle}" if obstacle else "LiteRT"
-
-    def current_weights(self) -> Arrays:
-        return list(map(read, self.weights))
 
     def new_actor(self, batch_size: int) -> Actor:
         """An actor that has no weights yet."""
@@ -101,16 +99,11 @@ class Runtime:
             return TensorFlowActor(self._function)
         return LiteRTActor(self._function, self._litert_model, len(self._input_specs), batch_size)
 
-    @property
-    def is_self_contained(self) -> bool:
-        """Whether an actor reads nothing but the weights that it was given."""
-        return not (self._function.variables or self._function.captured_inputs)
-
     def actor(self, batch_size: int, weights: Arrays | None = None) -> Actor:
         """The shared actor for this batch size, with these `weights` or the current ones."""
         if batch_size not in self._actors:
             self._actors[batch_size] = self.new_actor(batch_size)
-        self._actors[batch_size].load(self.current_weights() if weights is None else weights)
+        self._actors[batch_size].load(self._agent.current_weights() if weights is None else weights)
         return self._actors[batch_size]
 
     def _obstacle_to_litert(self, agent: Agent) -> str | None:
@@ -150,7 +143,7 @@ class Runtime:
         converted = LiteRTActor(self._function, model, len(self._input_specs), batch_size)
         reference = TensorFlowActor(self._function)
         with tf.device("CPU"):  # a GPU may multiply with fewer digits than this comparison needs
-            converted.load(self.current_weights())
-            reference.load(self.current_weights())
+            converted.load(self._agent.current_weights())
+            reference.load(self._agent.current_weights())
             pairs = zip(converted([*inputs, noise]), reference([*inputs, noise]), strict=True)
         return all(ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-4, 1e-5) for ours, theirs in pairs)

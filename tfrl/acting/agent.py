@@ -1,12 +1,16 @@
 """The one graph that acts, for the collector, `predict` and the export alike."""
 
+import functools
 from typing import NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.common.types import Nested, Tensors
+from tfrl.common.types import Arrays, Nested, Tensors
+from tfrl.common.variables import read
 from tfrl.models.heads import Head
+from tfrl.models.layers import float_weights
 from tfrl.models.networks import Network, Policy
 
 
@@ -37,6 +41,14 @@ class Agent:
         self.networks: list[Network] = [policy] if recurrent_critic is None else [policy, recurrent_critic]
         self.state_size = sum(network.state_size for network in self.networks)
         self._recurrent_critic = recurrent_critic
+
+    @functools.cached_property
+    def weights(self) -> list[keras.Variable]:
+        """Those of which an actor has a copy."""
+        return float_weights(self.networks)
+
+    def current_weights(self) -> Arrays:
+        return list(map(read, self.weights))
 
     @property
     def input_dtypes(self) -> list[np.dtype]:

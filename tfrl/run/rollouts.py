@@ -92,7 +92,7 @@ class RolloutSource:
         epsilon = 1.0 if self.state.steps < exploration.uniform_steps else exploration.epsilon(self.state.progress)
         runtime = self.runtime()
         with self.explorer.undone_on_error():
-            weights = runtime.current_weights() if weights is None else weights
+            weights = self._agent.current_weights() if weights is None else weights
             self.explorer.begin_round(runtime, weights, self._noise_generators(), steps, epsilon)
             batch = self._collect(self.explorer, steps, whole_episodes)
         self._has_rollout = True
