@@ -3,9 +3,8 @@
 import fnmatch
 import math
 import statistics
-from typing import NamedTuple
 
-from benchmarks import peers, results
+from benchmarks import results
 from benchmarks.learning_rows import PUBLISHED, ROWS
 from benchmarks.racer import RACES
 
@@ -15,20 +14,17 @@ CHECKPOINT_SECONDS = 180
 NETWORK_MICROSECONDS = 4
 
 
-class Target(NamedTuple):
-    """Ratios to the faster peer."""
-
-    least: float
-    aim: float
-
-
-SPEED_TARGETS = {
-    "trpo": Target(2.2, aim=4),
-    "ppo": Target(3, aim=5),
-    "ppo-1env": Target(10, aim=25),
-    "ppo-lstm": Target(3.5, aim=10),
-    "ddpg": Target(1.5, aim=2.5),
-    "td3": Target(1.15, aim=1.7),
+#: The rows of the speed table, as a reader would name them.
+WORKLOAD_TITLES = {
+    "slow": "PPO, a simulator that waits 4 ms",
+    "uneven": "PPO, a simulator with uneven waits",
+    "batched": "PPO, a batch of 1,024 CartPoles",
+    "trpo": "TRPO, HalfCheetah",
+    "ppo": "PPO, HalfCheetah",
+    "ppo-1env": "PPO, one CartPole",
+    "ppo-lstm": "PPO with an LSTM, CartPole",
+    "ddpg": "DDPG, Pendulum",
+    "td3": "TD3, HalfCheetah",
 }
 
 
@@ -43,52 +39,40 @@ def _with_minus_signs(text):
     return text.replace("-", "−")
 
 
-def _sb3_rate(rates):
-    return max(rates[library] for library in peers.SB3)
+def _best_rate(rates, library):
+    """A peer's rate with its best threads and its best way of stepping, or 0 if it lacks the algorithm."""
+    return max((rate for name, rate in rates.items() if name.startswith(library)), default=0)
 
 
 def _ratio_cell(rate, rates):
-    fastest_peer = max(_sb3_rate(rates), rates.get("sbx", 0))
+    fastest_peer = max(_best_rate(rates, "sb3"), _best_rate(rates, "sbx"))
     return f"**{rate / fastest_peer:.2f}×**"
-
-
-def _rate_cells(name):
-    rates = results.read("speed")[name]
-    sbx = f"{rates['sbx']:,.0f}" if "sbx" in rates else "none"
-    return [f"`{name}`", f"{rates['tfrl']:,.0f}", f"{_sb3_rate(rates):,.0f}", sbx, _ratio_cell(rates["tfrl"], rates)]
-
-
-def headline():
-    return _markdown(["Steps per second", "tfrl", "Stable-Baselines3", "SBX", "Ratio"], map(_rate_cells, SPEED_TARGETS))
 
 
 def speed():
     rows = []
-    for name, target in SPEED_TARGETS.items():
+    for name, title in WORKLOAD_TITLES.items():
         rates = results.read("speed")[name]
-        rows.append([*_rate_cells(name), f"{target.least}×", f"{target.aim}×", f"{rates['tfrl'] / rates['bare']:.1%}"])
-    header = ["Workload", "tfrl", "SB3", "SBX", "Ratio", "Target", "Aim", "Share of the bare environment's rate"]
-    return _markdown(header, rows)
+        each = (rates["tfrl"], _best_rate(rates, "sb3"), _best_rate(rates, "sbx"))
+        rows.append([title, *(f"{rate:,.0f}" if rate else "none" for rate in each), _ratio_cell(rates["tfrl"], rates)])
+    return _markdown(["Steps per second", "tfrl", "Stable-Baselines3", "SBX", "Ratio"], rows)
 
 
 def two_workers():
     rows = []
-    for name, target in SPEED_TARGETS.items():
+    for name, title in WORKLOAD_TITLES.items():
         rates = results.read("speed")[name]
         if rate := rates.get("tfrl-2"):
-            share = rate / rates["bare"]
-            rows.append([f"`{name}`", f"{rate:,.0f}", _ratio_cell(rate, rates), f"{target.aim}×", f"{share:.1%}"])
-    return _markdown(["Workload", "tfrl on 2 workers", "Ratio", "Aim", "Share of the bare environment's rate"], rows)
+            rows.append([title, f"{rate:,.0f}", _ratio_cell(rate, rates)])
+    return _markdown(["Steps per second", "tfrl on 2 MPI workers", "Ratio"], rows)
 
 
 def split():
     rows = []
-    for name in SPEED_TARGETS:
-        rates = results.read("speed")[name]
-        phases = rates["tfrl-split"]
-        rows.append([f"`{name}`", f"{1e6 / rates['bare']:.0f}", f"{phases['collect']:.0f}", f"{phases['update']:,.0f}"])
-    header = ["Microseconds a step", "The bare environment", "Collecting, with the environment", "Updating"]
-    return _markdown(header, rows)
+    for name, title in WORKLOAD_TITLES.items():
+        phases = results.read("speed")[name]["tfrl-split"]
+        rows.append([title, f"{phases['collect']:,.1f}", f"{phases['update']:,.1f}"])
+    return _markdown(["Microseconds a step", "Collecting", "Updating, or waiting for the update"], rows)
 
 
 def commands():
@@ -97,30 +81,27 @@ def commands():
     answers = measured["quick-answers"]
     rates_by_limit = measured["long-time-limit"]
 
-    def workers_row(algo):
-        rates = measured[f"workers-{algo}"]
-        result = f"{rates['2']:,.0f} against {rates['1']:,.0f} steps/s: **{rates['2'] / rates['1']:.2f}×**"
-        return [f"`{algo}` on Hopper-v5 with defaults, 2 workers against 1", result, "1.4×", "1.9×"]
+    def workers_row(name, title):
+        rates = measured[f"workers-{name}"]
+        return [title, f"{rates['2']:,.0f} against {rates['1']:,.0f} steps/s: **{rates['2'] / rates['1']:.2f}×**"]
 
     rows = [
         [
             "`python -m tfrl.train --algo trpo`, start to exit, against sb3-contrib's TRPO for 100k steps",
             f"{command['tfrl']:.1f} s against {command['peer']:.1f} s: **{command['peer'] / command['tfrl']:.2f}×**",
-            "1.2×",
-            "2×",
         ],
-        ["Its peak memory", f"{command['peak_mb']:,} MB", "1.5 GB", ""],
-        ["`--help`, and a mistyped flag", f"{answers['help']:.2f} s, {answers['mistake']:.2f} s", "1 s", "0.3 s"],
-        workers_row("trpo"),
-        workers_row("ppo"),
+        ["Its peak memory", f"{command['peak_mb']:,} MB"],
+        ["`--help`, and a mistyped flag", f"{answers['help']:.2f} s, {answers['mistake']:.2f} s"],
+        workers_row("trpo", "TRPO on Hopper-v5 with defaults, 2 MPI workers against 1"),
+        workers_row("trpo-shared", "The same beside one busy process"),
+        workers_row("ppo", "PPO on Hopper-v5 with defaults, 2 MPI workers against 1"),
+        workers_row("ppo-shared", "The same beside one busy process"),
         [
             "Time per step of recurrent PPO on whole episodes of about 22 steps, with a time limit of 250 against 25",
             f"{rates_by_limit['25'] / rates_by_limit['250']:.2f}×",
-            "2×",
-            "",
         ],
     ]
-    return _markdown(["Measure", "Result", "Target", "Aim"], rows)
+    return _markdown(["Measure", "Result"], rows)
 
 
 def _race_result(race_name, library):

@@ -59,6 +59,16 @@ def test_the_skills_example_learns_to_walk_to_the_door(example):
     assert abs(last) < 0.2 < abs(first)
 
 
+def test_the_batched_example_learns_to_park(example):
+    (success_rate,) = numbers_after("success rate", example("batched_simulator", "500000"))
+    assert success_rate > 0.9
+
+
+def test_the_agents_of_the_example_learn(example):
+    before, after = numbers_after("Mean return", example("several_agents", "20000"))
+    assert after > before + 5
+
+
 def test_the_bandit_examples_use_a_run_of_the_command(example):
     trials = "--algo ppo --preset rl2 --env tfrl/BernoulliBandit-v0 --episodes-per-trial 10 --total-steps 2e5"
     python("-m", "tfrl.train", *trials.split(), "--eval-every", "0", "--run-dir", "run")

@@ -127,7 +127,7 @@ class Trainer(WatchedAttributes):
         "_state", "_folder", "_envs", "_inventory", "_registry", "_attributes", "_logbook", "_interrupts",
         "_factory", "_targets", "_features", "_batch_norms", "_learner", "_traces",
         "_agent", "_exploration", "_runtime", "_inference", "_prediction_noise",
-        "_rollouts", "_evaluator", "_checkpoints", "_may_overlap", "_is_constructed",
+        "_rollouts", "_evaluator", "_checkpoints", "_is_constructed",
     )  # fmt: skip
 
     #: A frozen dataclass of settings. Extend it in a subclass, and the new fields become arguments and flags.
@@ -762,12 +762,12 @@ class Trainer(WatchedAttributes):
         self._traces.forget_if_stale()
         self._training_rollouts().begin_iteration()
         self.rng = generator(self.config.seed, Stream.UPDATE, self.iterations, self.communicator.rank)
-        self._may_overlap = self.overlaps_update and self.communicator.size == 1 and self._runtime().is_self_contained
         return self.collect()
 
     def _update(self, batch: object) -> bool:
         background = self._learner.compiler.background
-        with background.queuing(self._may_overlap):
+        may_overlap = self.overlaps_update and self.communicator.size == 1 and self._runtime().is_self_contained
+        with background.queuing(may_overlap):
             metrics = self.update(batch)
         if metrics is not None:
             self.record(metrics)
