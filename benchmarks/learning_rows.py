@@ -109,7 +109,9 @@ for name, steps in (("bandit100-gru", 15_000_000), ("mdp-gru", 20_000_000)):
     ROWS[f"{name}-long"] = ROWS[name]._replace(steps=steps, seeds=(0,))
 
 # The target is a quarter less cost than the 26.1 of uniform actions, over 1,000 episodes.
-ROWS["simple-spread-ppo"] = Row("ppo", "mpe2.simple_spread_v4:parallel_env", 1_000_000, -19.6, episodes=1000)
+ROWS["simple-spread-ppo"] = Row(
+    "ppo", "mpe2.simple_spread_v4:parallel_env", 1_000_000, -19.6, {"gamma": 0.9}, episodes=1000
+)
 ROWS["mountaincar-curiosity"] = Row("examples.curiosity:CuriousPPO", "MountainCar-v0", 1_000_000, -199)
 ROWS["cartpole-scratch"] = Row("examples.reinforce:Reinforce", "CartPole-v1", 300_000, 400)
 

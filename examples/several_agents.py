@@ -6,7 +6,8 @@ from mpe2 import simple_spread_v4
 
 import tfrl
 
-trainer = tfrl.PPO(simple_spread_v4.parallel_env, env_workers="auto")
+# An episode lasts only 25 steps, so the horizon is short too.
+trainer = tfrl.PPO(simple_spread_v4.parallel_env, gamma=0.9, env_workers="auto")
 print("Before:", trainer.evaluate(episodes=100))
 trainer.train(int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)
 print("After:", trainer.evaluate(episodes=100))

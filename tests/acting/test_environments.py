@@ -48,3 +48,28 @@ def test_a_curriculum_that_changes_episodes_in_progress_resumes_exactly(workers,
     iterate(resumed, 3, callbacks=[Curriculum()])
     np.testing.assert_array_equal(everything(resumed), everything(whole))
     assert "could not be restored" not in capsys.readouterr().err
+
+
+def test_a_resume_does_not_set_again_what_the_environment_has_since_changed():
+    class Calming(Wander):
+        def reset(self, **options):
+            self.wind = 0.0
+            return super().reset(**options)
+
+    first, resumed = (small("PPO", Calming) for _ in range(2))
+    first.envs.set_attr("wind", 1.0)
+    iterate(first, 3)
+    first.save("snapshot")
+    resumed.restore("snapshot")
+    np.testing.assert_array_equal(resumed.collect().rewards, first.collect().rewards)
+
+
+def test_restoring_takes_back_what_was_set_since():
+    trainer = small("PPO", Wander)
+    iterate(trainer)
+    trainer.save("snapshot")
+    expected = trainer.collect().rewards
+    trainer.envs.set_attr("wind", 1.0)
+    trainer.restore("snapshot")
+    assert trainer.envs.get_attr("wind") == (0, 0)
+    np.testing.assert_array_equal(trainer.collect().rewards, expected)

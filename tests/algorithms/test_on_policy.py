@@ -265,7 +265,8 @@ def test_the_recurrent_fisher_product_is_the_hessian_of_the_kl():
 def test_episodes_of_varying_length_cause_few_compilations():
     trainer = small("PPO", whole_episodes=True, run_eagerly=False, jit_compile=False, batch_size=4)
     assert len(set(np.diff(iterate(trainer, 40)["steps"]))) > 5
-    assert len(trainer._learner.compiler._traces) <= 3
+    functions = [function for function, *_ in trainer._learner.compiler._traces]
+    assert max(map(functions.count, functions)) <= 3
 
 
 def test_snail_needs_a_bound_on_episodes():

@@ -2,6 +2,7 @@ import sys
 
 import envpool
 import gymnasium
+import imageio.v2 as imageio
 import numpy as np
 import pytest
 
@@ -42,6 +43,14 @@ def test_a_pool_that_the_user_makes_has_its_time_limit_as_a_truncation():
     )
     batch = trainer.collect()
     assert not batch.terminated.any() and list(np.flatnonzero(batch.truncated[0])) == [4]
+
+
+def test_a_pool_is_recorded_and_refuses_a_curriculum():
+    trainer = small("PPO", **POOL)
+    (length,) = trainer.evaluate(video="pool.gif").lengths
+    assert len(imageio.mimread("pool.gif")) > length / 2  # equal frames are merged
+    with pytest.raises(tfrl.UsageError, match="EnvPool cannot change gravity"):
+        trainer.envs.set_attr("gravity", 1)
 
 
 def test_a_run_on_a_pool_loads_and_continues():

@@ -160,6 +160,33 @@ def test_the_vector_backend_uses_the_entry_point():
     assert (trainer.collect().rewards[:, :20] == 1).all()
 
 
+@MODES
+def test_returns_are_right_under_a_vector_wrapper_that_records_them(mode):
+    def make(num_envs):
+        env = gymnasium.make_vec("CartPole-v1", num_envs, "sync", {"autoreset_mode": mode}, max_episode_steps=5)
+        return gymnasium.wrappers.vector.RecordEpisodeStatistics(env)
+
+    trainer = small("PPO", make, rollout_steps=16)
+    assert iterate(trainer)["episode/mean_return"] == [5] and trainer.evaluate(3).returns == [5, 5, 5]
+
+
+class ResetsAllRows(NumpyCorridors):
+    def __init__(self):
+        super().__init__(AutoresetMode.DISABLED, 2)
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)
+
+
+class NeverResets(NumpyCorridors):
+    def __init__(self):
+        super().__init__(AutoresetMode.NEXT_STEP, 2)
+
+    def step(self, actions):
+        observations, rewards, _, truncated, info = super().step(actions)
+        return observations, rewards, np.array([True, False]), truncated, info
+
+
 class Undeclared(NumpyCorridors):
     def __init__(self):
         super().__init__(AutoresetMode.NEXT_STEP, 2)
@@ -180,6 +207,9 @@ def three_corridors():
     ("env", "settings", "message"),
     [
         (Undeclared, {}, "does not say when it resets. Set metadata"),
+        (ResetsAllRows, {}, r"reset ignored options\['reset_mask'\]"),
+        (NeverResets, {}, "a row ended again in the step that should only have reset it"),
+        (lambda size: three_corridors(), {}, "'size'.*parameters named index and num_envs"),
         (Misdeclared, {}, "Declare AutoresetMode.SAME_STEP"),
         (three_corridors, {"num_envs": 2}, "num_envs is 2, and the vector environment has 3 copies"),
         (lambda num_envs: three_corridors(), {}, "asked for num_envs=2, and made 3"),

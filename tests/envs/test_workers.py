@@ -91,8 +91,8 @@ def test_workers_take_a_notebooks_class_and_id_and_know_neither_tensorflow_nor_a
     class Local(Wander):
         pass
 
-    monkeypatch.setitem(gymnasium.registry, "Local-v0", gymnasium.envs.registration.EnvSpec("Local-v0", Local))
-    trainer = small("PPO", "Local-v0", env_workers=1)
+    monkeypatch.setitem(gymnasium.registry, "Pendulum-v1", gymnasium.envs.registration.EnvSpec("Pendulum-v1", Local))
+    trainer = small("PPO", "Pendulum-v1", env_workers=1)
     monkeypatch.setenv("PMI_SIZE", "2")
     for envs in (trainer.envs, trainer.eval_envs):
         process = envs.call("process")[0]
@@ -133,12 +133,27 @@ def test_a_restart_truncates_the_cut_episode_and_the_failed_step_is_no_data(faul
     trainer = small("PPO", faulty(fault, at=3, times=2), rollout_steps=4, **settings)
     trainer.envs.set_attr("wind", 0.5)
     batch = trainer.collect()
-    assert list(batch.mask.sum(1)) == [4, 3] and trainer.steps == 7
+    assert batch.mask.all() and trainer.steps == 8
     assert list(batch.truncated[1, :3]) == [False, True, False] and list(batch.episode_steps[1, :3]) == [0, 1, 0]
     assert not batch.terminated[1].any()
     assert trainer.envs.get_attr("wind") == (0.5, 0.5) and "restart 1 of 1" in capsys.readouterr().err
-    with pytest.raises(tfrl.EnvError, match="Environment 1"):
+    with pytest.raises(tfrl.EnvError, match="(?s)Environment 1.*env_restarts=1 allows no further"):
         trainer.collect()
+
+
+def test_a_worker_that_dies_between_whole_episodes_starts_again_even_if_that_fails_once():
+    def make(index):
+        if Path("port in use").exists():
+            Path("port in use").unlink()
+            raise OSError
+        return Wander(index)
+
+    trainer = small("DDPG", make, env_workers=2, env_restarts=2, whole_episodes=True, train_freq=1)
+    iterate(trainer)
+    Path("port in use").touch()
+    os.kill(worker_ids(trainer.envs)[1], signal.SIGKILL)
+    batch = trainer.collect()
+    assert (batch.terminated | batch.truncated).sum(1).tolist() == [1, 1] and not Path("port in use").exists()
 
 
 def test_an_evaluation_repeats_the_episode_that_a_restart_cut():
@@ -146,6 +161,35 @@ def test_an_evaluation_repeats_the_episode_that_a_restart_cut():
     expected = small("PPO", Wander).evaluate(6, deterministic=False)
     assert restarted.evaluate(6, deterministic=False).returns == expected.returns
     assert not any(Path("faults").iterdir())
+
+
+def test_an_evaluation_in_a_worker_repeats_though_it_draws_from_the_global_generator():
+    def make():
+        return gymnasium.wrappers.TransformReward(Wander(), lambda _: np.random.rand())
+
+    trainer = small("PPO", make, env_workers=1)
+    assert trainer.evaluate(2).returns == trainer.evaluate(2).returns != trainer.evaluate(2, seed=1).returns
+
+
+def test_hindsight_computes_rewards_with_an_open_copy_that_has_its_own_index():
+    made_here = []
+
+    class Closing(Line):
+        def __init__(self, index):
+            super().__init__()
+            self.index = index
+            made_here.append(index)
+
+        def close(self):
+            self.index = None
+
+        def compute_reward(self, *arguments):
+            assert self.index is not None
+            return super().compute_reward(*arguments)
+
+    trainer = small("DDPG", Closing, her=True, env_workers=1, eval_episodes=1)
+    iterate(trainer)
+    assert (trainer.envs.get_attr("index"), made_here, trainer.eval_envs.get_attr("index")) == ((0, 1), [2], (3,))
 
 
 def test_closing_or_dropping_a_trainer_ends_its_workers():
@@ -167,12 +211,17 @@ class Stuck(Wander):
         print(os.getpid(), subprocess.Popen(["sleep", "600"]).pid, flush=True)
         ctypes.PyDLL(None).sleep(600)  # native code that holds Python's lock
 
-tfrl.PPO(Stuck, num_envs=1, env_workers=1, verbose=0).train()
+trainer = tfrl.PPO(Stuck, num_envs=1, env_workers=1, verbose=0)
+if os.fork() == 0:  # as multiprocessing does
+    os.read(0, 1)
+    os._exit(0)
+trainer.train()
 """)
-    with subprocess.Popen(command_line("script.py"), stdout=subprocess.PIPE, env=environment()) as trainer:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command_line("script.py"), env=environment(), **pipes) as trainer:
         ids = [int(word) for word in trainer.stdout.readline().split()]
         trainer.send_signal(signal.SIGKILL)
-    assert len(ids) == 2 and all(map(is_gone, ids))
+        assert len(ids) == 2 and all(map(is_gone, ids))
 
 
 def holding_a_lock():
@@ -189,6 +238,7 @@ def failing_in_a_worker(index):
     [
         (holding_a_lock(), {"env_workers": 1}, tfrl.UsageError, "cannot be sent to a worker.*lock.*env_workers=0"),
         (Wander(), {"env_workers": 1, "num_envs": 1}, tfrl.UsageError, "already made.*Pass a function"),
+        (lambda index, num_envs: Wander(), {}, tfrl.UsageError, "num_envs must make a vector environment"),
         (Wander, {"env_timeout": 1}, tfrl.UsageError, "env_timeout.*env_workers"),
         (Wander, {"env_workers": "many"}, tfrl.UsageError, "a whole number or auto"),
         (failing_in_a_worker, {"env_workers": 1}, tfrl.EnvError, "(?s)Environment 1 .*in failing_in_a_worker"),

@@ -1,20 +1,22 @@
 """The one loop in which a policy steps environments, for training and for evaluation."""
 
+import itertools
+import math
 from collections.abc import Callable, Generator
 
 import numpy as np
 
 from tfrl.acting.agent import Agent
 from tfrl.acting.behaviours import Behaviour
-from tfrl.acting.recorder import GroupRecorder
+from tfrl.acting.step_recorder import GroupRecorder
 from tfrl.acting.trajectory import Trajectory
 from tfrl.common.errors import NumericalError
 from tfrl.common.types import Arrays
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.group import EnvGroup
 
-#: One group's way through a collection. It is sent the actor's outputs, starts a step, and is resumed to finish that.
-#: It yields whether it has more to do. Each lane has its own time, so none has to wait for another.
+#: One group's way through a collection, in its own time, so that none has to wait for another. `next` finishes any
+#: step, and says whether the lane wants another. `send` gives it the actor's outputs, with which it starts that.
 Lane = Generator[bool, Arrays | None, None]
 
 
@@ -48,7 +50,7 @@ class Collector:
         if self.is_paused and self.envs.resume():
             self.forget_episodes()
         self.is_paused = max_steps > steps
-        first_paused_time = steps - 1 if self.is_paused else max_steps
+        first_paused_time = steps - 1 if self.is_paused else math.inf
         all_rows = [slice(rows.start, rows.stop) for rows in self.envs.row_ranges]
         recorders = [
             GroupRecorder(group, self.envs.task, rows.start, self.memory[rows], self.episode_steps[rows])
@@ -108,18 +110,19 @@ class Collector:
         recorder: GroupRecorder,
         behaviour: Behaviour,
         max_steps: int,
-        first_paused_time: int,
+        first_paused_time: float,
     ) -> Lane:
         is_only_group = group.size == self.envs.size
         has_memory = bool(self.agent.state_size)
         memory = self.memory[rows]
         action_parts = len(self.agent.actions.parts)
-        for time in range(max_steps):
+        end_time = max_steps
+        for time in itertools.count():
             active = group.active
-            if active is not None and not active.any():
+            if time == end_time or (active is not None and not active.any()):
                 break
             behaviour.choose_noise(rows, time, active, group.observations)
-            outputs = yield True
+            outputs = yield True  # until the actor has run
             assert outputs is not None
             if not is_only_group:
                 outputs = [array[rows] for array in outputs]
@@ -127,7 +130,7 @@ class Collector:
                 memory[:] = outputs.pop()
             recorder.outputs += outputs
             group.send(outputs[:action_parts], time >= first_paused_time)
-            yield True
+            yield True  # until the step is done
 
             rewards, events, infos = group.receive()
             recorder.observations += map(np.ndarray.copy, group.observations)
@@ -139,6 +142,8 @@ class Collector:
                 recorder.infos += [(time, entry) for entry in infos]
             if events is not None:
                 recorder.events[time] = events
+                if events.was_restarted:  # the step was no data
+                    end_time += 1
                 ended = np.arange(group.size) if events.ends is None else events.ends.rows
                 memory[ended] = 0
                 behaviour.episodes_ended(rows.start + ended, rows.start // self.envs.task.rows_per_env, events)

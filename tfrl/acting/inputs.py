@@ -126,10 +126,10 @@ def _read_parts(parts: list[Part], value: Nested, float64_parts: Container[str] 
             given = np.asarray([part.pick(each) for each in value] if is_list_of_values else part.pick(value))
             array = given.astype(np.float64)
         except (KeyError, IndexError, TypeError, ValueError):
-            raise UsageError(
-                f"Found no array for {part.name}, which is in {part.space}. "
-                "If this came from env.reset(), pass only the first of its two results."
-            ) from None
+            advice = "If this came from env.reset(), pass only the first of its two results."
+            if isinstance(value, dict):
+                advice = "Give every key, or for several agents a list of their observations."
+            raise UsageError(f"Found no array for {part.name}, which is in {part.space}. {advice}") from None
         if given.dtype == np.float32 and part.name in float64_parts:
             raise UsageError(f"{part.name} varies too little beside its mean for float32. Pass it as float64.")
         batch_shape = array.shape[: max(array.ndim - len(part.shape), 0)]

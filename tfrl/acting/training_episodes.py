@@ -144,8 +144,7 @@ class LoggedEpisodes(TrainingEpisodes):
         # Environments that the stored run did not have take the values of its first.
         stored_count = len(states) // self._rows_per_env
         attributes[stored_count:] = [attributes[0]] * (len(attributes) - stored_count)
-        if any(attributes):
-            self._envs.set_attributes(attributes)
+        self._envs.restore_attributes(attributes)
         self.mark_out_of_sync()
 
     def _rows_of(self, env: int) -> range:
@@ -189,8 +188,6 @@ class LoggedEpisodes(TrainingEpisodes):
         envs = self._envs
         with separate_global_generators():  # these steps have had their draws already
             lost = set(envs.rerun(dict(enumerate(self._logs))))
-        if any(envs.attributes):  # repeating an episode has put back the values that it began with
-            envs.set_attributes([dict(values) for values in envs.attributes])
         dtypes = self.collector.agent.input_dtypes
         for row in np.flatnonzero(envs.active_rows()).tolist():
             env = row // self._rows_per_env
@@ -200,6 +197,8 @@ class LoggedEpisodes(TrainingEpisodes):
             )
             if not is_the_same and any(log.length for log in self._logs[env]):
                 lost.add(env)
+        if lost and any(envs.attributes):  # these stopped somewhere in their episodes, with the values of that time
+            envs.set_attributes([dict(values) if env in lost else {} for env, values in enumerate(envs.attributes)])
         return sorted(lost)
 
 
@@ -215,7 +214,7 @@ class VectorEpisodes(TrainingEpisodes):
         return {"attributes": plain_state(self._envs.attributes[0])}
 
     def load_state(self, state: State) -> None:
-        self._envs.set_attributes([_decode_values(state["attributes"])])
+        self._envs.restore_attributes([_decode_values(state["attributes"])])
         self.mark_out_of_sync()
 
     def _restore(self, seed: int, steps_done: int) -> np.ndarray:

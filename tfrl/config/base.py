@@ -13,7 +13,7 @@ Activation = Literal["tanh", "relu", "elu", "gelu", "selu", "silu", "leaky_relu"
 
 BUILT_IN_NETWORK = Needs("a network that tfrl builds, and yours are complete", lambda config: config.builds_a_network)
 BUILT_IN_ENCODER = Needs("the built-in encoder", lambda config: config.encoder is None and config.builds_a_network)
-ENV_WORKERS = Needs("env_workers", lambda config: config.env_workers)
+ENV_WORKERS = Needs("env_workers, with single copies of an environment", lambda config: config.env_workers)
 NAMED_OPTIMIZER = Needs(
     "an optimizer given by name, since a Keras optimizer brings its own rate",
     lambda config: isinstance(config.optimizer, str),

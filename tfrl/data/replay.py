@@ -11,7 +11,7 @@ from tfrl.common.large_arrays import move_records, sparse_zeros
 from tfrl.common.types import Nested, State
 from tfrl.data.batches import Rollout, Transitions
 from tfrl.data.hindsight import Hindsight
-from tfrl.data.infos import InfoStore
+from tfrl.data.replayed_infos import InfoStore
 from tfrl.envs.infos import select
 from tfrl.envs.spaces import Layout
 

@@ -11,7 +11,7 @@ from tfrl.common.types import Arrays
 from tfrl.envs.group import EnvGroup
 from tfrl.envs.kinds import Kind, set_attribute
 from tfrl.envs.task import Task
-from tfrl.envs.workers.process import WorkerGroup, wait_for_any
+from tfrl.envs.workers.remote_group import WorkerGroup, wait_for_any
 
 
 class EnvBatch:
@@ -33,6 +33,7 @@ class EnvBatch:
         self.attributes: list[dict[str, object]] = [
             {} for _ in range(1 if task.kind is Kind.VECTOR else len(self.indices))
         ]
+        self._original_attributes: list[dict[str, object]] = [{} for _ in self.attributes]
         #: A copy that is not stepped but whose goal functions are in use. It gets the first environment's attributes.
         self.goal_env: gymnasium.Env | None = None
         self._workers = [group for group in groups if isinstance(group, WorkerGroup)]
@@ -86,13 +87,22 @@ class EnvBatch:
     def set_attributes(self, values: Sequence[Mapping[str, object]]) -> dict[int, dict[str, object]]:
         """Set attributes of each environment. Returns the earlier values of those that existed."""
         earlier_by_group = self._ask("set_attributes", self._by_group(dict(enumerate(values))))
-        for known, new in zip(self.attributes, values, strict=True):
-            known.update(new)
+        pairs = zip(self.env_ranges, earlier_by_group, strict=True)
+        earlier = {envs[env]: its_values for envs, by_env in pairs for env, its_values in by_env.items()}
+        for env, new in enumerate(values):
+            self.attributes[env].update(new)
+            self._original_attributes[env] = earlier.get(env, {}) | self._original_attributes[env]
         if self.goal_env is not None:
             for name, value in values[0].items():
                 set_attribute(self.goal_env, name, value)
-        pairs = zip(self.env_ranges, earlier_by_group, strict=True)
-        return {envs[env]: its_values for envs, earlier in pairs for env, its_values in earlier.items()}
+        return earlier
+
+    def restore_attributes(self, values: Sequence[Mapping[str, object]]) -> None:
+        """Set these, and put any others that have been set back to their first values."""
+        complete = [original | dict(new) for original, new in zip(self._original_attributes, values, strict=True)]
+        if any(complete):
+            self.set_attributes(complete)
+        self.attributes = list(map(dict, values))
 
     def close(self) -> None:
         for worker in self._workers:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import gymnasium
 
 from tfrl.common.errors import UsageError
+from tfrl.common.messages import notice
 from tfrl.config.base import Config, is_env_instance
 from tfrl.config.optional import OptionalSettings
 from tfrl.distributed.communicator import Communicator
@@ -17,8 +18,8 @@ from tfrl.envs.kinds import AnyEnv, Kind
 from tfrl.envs.make import EnvRecipe, unsupported
 from tfrl.envs.observations import observation_specs
 from tfrl.envs.task import Task
-from tfrl.envs.workers.placement import Placement, choose_placement, time_a_step
-from tfrl.envs.workers.process import Supervision, WorkerGroup
+from tfrl.envs.workers.placement import MAX_AUTO_WORKERS, Placement, choose_placement, time_a_step
+from tfrl.envs.workers.remote_group import Supervision, WorkerGroup
 from tfrl.envs.workers.shared import SharedArrays
 from tfrl.envs.workers.shipping import CannotSend, pack
 from tfrl.envs.wrappers import check_no_normalizer
@@ -47,9 +48,16 @@ class EnvFactory:
             weakref.finalize(self, _close_all, self._open)
 
         # The first copy shows the spaces. It then becomes part of the first batch, if that can use it.
-        self._first_indices = self._evaluation_indices(1) if inference_only else communicator.share(config.num_envs)
+        # Where hindsight needs its goal functions and the others may be in workers, it stays apart and open instead.
+        self._has_goal_copy = bool(OptionalSettings.of(config).her and config.env_workers and not inference_only)
+        if inference_only:
+            self._first_indices = self._evaluation_indices(1)
+        elif self._has_goal_copy:
+            self._first_indices = range(config.num_envs + communicator.rank, config.num_envs + communicator.rank + 1)
+        else:
+            self._first_indices = communicator.share(config.num_envs)
         self._first = self.recipe.make(self._first_indices[0], len(self._first_indices))
-        self._open["first"] = self._first
+        self._open["goals" if self._has_goal_copy else "first"] = self._first
         self.task = Task.of(self._first, config)
         check_no_normalizer(self.task.wrapper_names, refuse=config.check_env)
         #: The copies in a vector environment that cannot be given its size.
@@ -130,7 +138,7 @@ class EnvFactory:
     def _evaluation_indices(self, count: int) -> range:
         """The ranks take them in turn, since each can have any number of copies."""
         ranks = self._communicator
-        first = self._config.num_envs + ranks.rank
+        first = self._config.num_envs + ranks.rank + (ranks.size if self._has_goal_copy else 0)
         return range(first, first + count * ranks.size, ranks.size)
 
     def _video_index(self) -> int:
@@ -141,8 +149,14 @@ class EnvFactory:
     def _check_settings_suit_kind(self) -> None:
         config = self._config
         kind = self.task.kind
+        space = self.task.observation_space
+        has_unused_mask = isinstance(space, gymnasium.spaces.Dict) and "action_mask" in space.spaces
+        if has_unused_mask and not config.action_masks and self._communicator.rank == 0:
+            notice("The observation has an action_mask, but the policy obeys it only with action_masks.")
         if kind is Kind.MULTI_AGENT and OptionalSettings.of(config).her:
             raise unsupported("her", kind)
+        if self._supervision.is_needed and not config.env_workers:
+            notice("env_timeout and env_restarts have no effect without env_workers.")
         needs_workers = config.env_workers != "auto" or self._supervision.is_needed
         if not (config.env_workers and needs_workers):
             return
@@ -180,9 +194,11 @@ class EnvFactory:
                 else:
                     view = shared.view(its_rows, number)
                     groups.append(WorkerGroup(self._package, view, its_options, self._supervision, placement.spins))
-            for group in groups:
-                if isinstance(group, WorkerGroup):
-                    group.wait_until_ready()
+            workers = [group for group in groups if isinstance(group, WorkerGroup)]
+            for worker in workers:
+                worker.send_setup()
+            for worker in workers:
+                worker.wait_until_ready()
         except BaseException:
             for group in groups:
                 group.close()
@@ -229,10 +245,12 @@ class EnvFactory:
             return Placement(workers=0)
         if isinstance(setting, int):
             return Placement(setting)
-        if is_supervised:  # a step in this process could hang or crash
-            return Placement(min(count, self.recipe.cores))
+        if is_supervised:  # a timed step in this process could hang or crash
+            return Placement(min(count, MAX_AUTO_WORKERS))
+        if "first" not in self._open:
+            self._open["first"] = self.recipe.make(self._video_index())
         try:
-            cost = time_a_step(self._first, self.task)
+            cost = time_a_step(self._open["first"], self.task)
         finally:
             self._close("first")
         return choose_placement(cost, count, self.recipe.cores)

@@ -2,6 +2,7 @@
 
 A group is some environments that step together. Each has one row in the group's arrays, or one for each of its agents.
 A row is active if its next step is data. It can be inactive only between two of its episodes.
+A game is what a return is reported for. That is an episode, unless each life or each agent has its own.
 """
 
 from collections.abc import Mapping, Sequence

@@ -23,6 +23,11 @@ OLD_GYM = (
     "This environment follows the old gym API. Port it to gymnasium.Env, where reset returns "
     "(observation, info) and step returns five values, or wrap it with shimmy (pip install shimmy)."
 )
+AUTORESET_MODES = (
+    "Set metadata = {'autoreset_mode': gymnasium.vector.AutoresetMode.DISABLED} on its class if only reset starts "
+    "episodes, in the rows of options['reset_mask']. Use SAME_STEP if step resets a row as it ends, and NEXT_STEP "
+    "if the step after that does."
+)
 
 
 class Kind(enum.Enum):
@@ -59,10 +64,8 @@ def autoreset_mode(env: VectorEnv) -> AutoresetMode:
     try:
         return AutoresetMode(declared)
     except ValueError:
-        raise UsageError(
-            "This vector environment does not say when it resets. Set metadata = {'autoreset_mode': "
-            "gymnasium.vector.AutoresetMode.NEXT_STEP} on its class, or SAME_STEP or DISABLED."
-        ) from None
+        fault = "does not say when it resets" if declared is None else f"has the unknown autoreset_mode {declared!r}"
+        raise UsageError(f"This vector environment {fault}. {AUTORESET_MODES}") from None
 
 
 def is_made_of_copies(env: VectorEnv) -> bool:
@@ -76,8 +79,10 @@ def inner_copy(env: AnyEnv) -> Iterator[gymnasium.Env | None]:
     if isinstance(env.unwrapped, SyncVectorEnv):
         yield env.unwrapped.envs[0]
     elif isinstance(env.unwrapped, AsyncVectorEnv):
-        with env.unwrapped.env_fns[0]() as copy:
-            yield copy
+        copy = env.unwrapped.env_fns[0]()
+        yield copy
+        if not has_attribute(copy, "compute_reward"):  # which hindsight goes on calling
+            copy.close()
     else:
         yield None
 
@@ -131,6 +136,8 @@ def _check_single(env: object) -> None:
         raise UsageError("An environment with several agents must be a subclass of pettingzoo.ParallelEnv.")
     if hasattr(env, "step_async") and not isinstance(env, gymnasium.Env):
         raise UsageError("tfrl takes Gymnasium's vector environments. Pass what makes one copy, and set env_workers.")
+    if hasattr(env, "num_envs") and not isinstance(env, gymnasium.Env):
+        raise UsageError("An environment that steps a batch must be a subclass of gymnasium.vector.VectorEnv.")
     if not isinstance(env, gymnasium.Env):
         raise UsageError(OLD_GYM)
     for name in ("observation_space", "action_space"):
@@ -146,7 +153,10 @@ def _check_vector(env: VectorEnv) -> None:
     for name in ("num_envs", "single_observation_space", "single_action_space"):
         if not hasattr(env, name):
             raise UsageError(f"The vector environment has no {name}. Set it in __init__.")
-    autoreset_mode(env)
+    parameters = inspect.signature(env.unwrapped.reset).parameters.values()
+    needed = {"seed", "options"} if autoreset_mode(env) is AutoresetMode.DISABLED else {"seed"}
+    if not (needed <= {p.name for p in parameters} or any(p.kind == p.VAR_KEYWORD for p in parameters)):
+        raise UsageError("Define the vector environment's reset as reset(self, *, seed=None, options=None).")
 
 
 def _check_multi_agent(env: "ParallelEnv") -> None:

@@ -182,10 +182,12 @@ class LocalGroup(EnvGroup, Generic[EnvT]):
         taken: collections.Counter[int] = collections.Counter()
         changes = collections.deque(first_log.changes)
         actions = [np.zeros((self.size, *part.shape), part.action_dtype) for part in self._task.actions.parts]
-        while taken.total() < sum(log.length for log in logs):
+        while True:
             while changes and changes[0].position <= taken.total():
                 _, name, value = changes.popleft()
                 self.set_attributes({env: {name: value}})
+            if taken.total() >= sum(log.length for log in logs):
+                return True
             logged_rewards = {}
             for row in self._active_rows(env):
                 steps = steps_by_row.get(row)
@@ -204,7 +206,6 @@ class LocalGroup(EnvGroup, Generic[EnvT]):
                 return False
             if finished or any(abs(rewards[row] - reward) > 1e-9 for row, reward in logged_rewards.items()):
                 return False
-        return True
 
 
 def _generator_state(generator: np.random.Generator | np.random.RandomState) -> State:

@@ -19,7 +19,7 @@ from tfrl.config.base import Config, is_env_instance
 from tfrl.config.optional import OptionalSettings
 from tfrl.config.packages import PACKAGES
 from tfrl.config.references import find, import_module
-from tfrl.envs.envpool import SeededPool, is_envpool, make_envpool
+from tfrl.envs.envpool import adopt_pool, is_envpool, make_envpool
 from tfrl.envs.kinds import OLD_GYM, AnyEnv, Kind, check_usable, kind_of
 from tfrl.envs.limits import time_limit
 from tfrl.envs.skills import OneOfAsTuple
@@ -59,6 +59,16 @@ class EnvRecipe:
             env = OneOfAsTuple(env, env.action_space)
         return Trials(env, self.episodes_per_trial, self.repeat_trial_seed) if self.episodes_per_trial else env
 
+    def takes(self, keyword: str) -> bool:
+        """Whether what makes the environment accepts a keyword. An id is taken to."""
+        source = look_up(self.env.strip()) if isinstance(self.env, str) and self.env_backend != "envpool" else self.env
+        try:
+            if callable(source):
+                _check_kwargs(source, {keyword})
+        except UsageError:
+            return False
+        return True
+
     def takes_size(self) -> bool:
         """Whether `make` can choose the size of a vector environment."""
         if "num_envs" in self.env_kwargs:
@@ -82,8 +92,8 @@ class EnvRecipe:
             if not callable(source):
                 raise UsageError(f"env must be a Gymnasium id or a function that makes an environment, not {source!r}.")
             _check_kwargs(source, kwargs.keys())
-            source = source(**_asked_for(source, index=index, num_envs=num_envs) | kwargs)
-        return self._with_time_limit(check_usable(SeededPool(source) if is_envpool(source) else source, "env"))
+            return self._with_time_limit(_call_factory(source, kwargs, index, num_envs))
+        return self._with_time_limit(_usable(source))
 
     def _with_time_limit(self, env: AnyEnv) -> AnyEnv:
         limit = self.max_episode_steps
@@ -154,7 +164,31 @@ def look_up(name: str) -> object:
     versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == env_id]
     if versions:
         return max(versions, key=lambda spec: spec.version or 0).id
-    raise UsageError(f"There is no environment {env_id!r}.{suggestion(env_id, gymnasium.registry)}")
+    advice = " Name a function as module:function." if "." in env_id else suggestion(env_id, gymnasium.registry)
+    raise UsageError(f"There is no environment {env_id!r}.{advice}")
+
+
+def _call_factory(factory: Callable[..., object], kwargs: dict[str, Any], index: int, num_envs: int) -> AnyEnv:
+    offered = _asked_for(factory, index=index, num_envs=num_envs)
+    try:
+        inspect.signature(factory).bind(**offered | kwargs)
+    except TypeError as error:
+        raise UsageError(
+            f"The environment cannot be made ({error}). tfrl passes parameters named index and num_envs. "
+            "Give any others in env_kwargs."
+        ) from None
+    env = _usable(factory(**offered | kwargs))
+    if "num_envs" in offered.keys() - kwargs.keys() and kind_of(env) is not Kind.VECTOR:
+        env.close()
+        raise UsageError(
+            "A function with a parameter named num_envs must make a vector environment of that size. "
+            "If this one needs the number for something else, give it in env_kwargs."
+        )
+    return env
+
+
+def _usable(env: object) -> AnyEnv:
+    return check_usable(adopt_pool(env) if is_envpool(env) else env, "env")
 
 
 def _asked_for(factory: Callable[..., object], **offered: int) -> dict[str, int]:

@@ -7,16 +7,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.wrappers import RecordEpisodeStatistics
+from gymnasium.wrappers import vector
 
 from tfrl.common.errors import UsageError
 from tfrl.common.types import Arrays, Info, Nested
+from tfrl.envs.envpool import SeededPool
 from tfrl.envs.group import Ends, EnvGroup, Events, GroupOptions, StepResult
 from tfrl.envs.infos import InfoReader, is_numeric_column
-from tfrl.envs.kinds import autoreset_mode, get_attribute, has_attribute, is_made_of_copies, set_attribute
-from tfrl.envs.observations import BadObservation, ObservationWriter
+from tfrl.envs.kinds import get_attribute, has_attribute, is_made_of_copies, layers_of, set_attribute
 from tfrl.envs.scores import EpisodeResult
 from tfrl.envs.task import Task
+from tfrl.envs.vector_calls import VectorCalls
 
 
 class VectorGroup(EnvGroup):
@@ -26,12 +27,13 @@ class VectorGroup(EnvGroup):
         super().__init__(observations, options)
         self.env = env
         self._task = task
-        self._mode = autoreset_mode(env)
-        self._writer = ObservationWriter(task, observations)
+        self._calls = VectorCalls(env, task, observations)
+        self._mode = self._calls.mode
         self._info_reader = InfoReader(options.info_keys)
         self._max_length = task.wait_limit if options.is_for_evaluation else math.inf
-        #: Whether only the ends that have `info["episode"]` are ends of games.
-        self._records_games = RecordEpisodeStatistics.__name__ in task.wrapper_names
+        #: Whether only the ends that have `info["episode"]` are ends of games. A vector wrapper sees no lives.
+        is_recorded_outside = any(isinstance(layer, vector.RecordEpisodeStatistics) for layer in layers_of(env))
+        self._records_games = vector.RecordEpisodeStatistics.__name__ in task.wrapper_names and not is_recorded_outside
         self._no_rows = np.zeros(self.size, bool)
         #: In an evaluation, the seeds of each later round of games. A row without a game in a round has `None`.
         self._rounds_left: collections.deque[Sequence[int | None]] = collections.deque()
@@ -39,7 +41,7 @@ class VectorGroup(EnvGroup):
     def step(self, actions: Arrays, pause_at_end: bool) -> StepResult:
         is_data = self._is_running & ~self._awaits_reset
         env_actions = self._as_env_actions(actions)
-        rewards, terminated, truncated, info = self._step_all(env_actions)
+        rewards, terminated, truncated, info = self._calls.step(env_actions, self._awaits_reset)
         done = terminated | truncated
         rewards = np.where(is_data, rewards, 0.0)
         self._returns += rewards
@@ -60,9 +62,9 @@ class VectorGroup(EnvGroup):
             rows = np.flatnonzero(ended)
             final_observations = [array[rows] for array in self.observations]
             if has_reset[rows].any():
-                self._write_final_observations(final_observations, rows, has_reset, info)
+                self._calls.write_final_observations(final_observations, rows, has_reset, info)
             ends = Ends(rows, terminated[rows], ~terminated[rows] | truncated[rows], final_observations)
-            games, results = self._finish_games(ended, is_cut & ~done, final_info)
+            games, results = self._finish_games(ended, is_cut & ~done, _with_record(final_info, info))
             events = Events(ends, results, games.tolist())
             if self.options.is_for_evaluation:
                 self._is_running[games] = False
@@ -90,12 +92,19 @@ class VectorGroup(EnvGroup):
 
     def set_attributes(self, values: Mapping[int, Mapping[str, object]]) -> dict[int, dict[str, object]]:
         """A vector environment is one object, so its values are all under 0."""
+        earlier: dict[str, object] = {}
         for name, value in values[0].items():
+            if isinstance(self.env.unwrapped, SeededPool) and not has_attribute(self.env, name):
+                raise UsageError(f"EnvPool cannot change {name} once it is made. Use env_kwargs, or single copies.")
             if self._passes_on(name):
+                if all(self.call("has_wrapper_attr", (name,), {})):
+                    earlier[name] = self.call("get_wrapper_attr", (name,), {})
                 get_attribute(self.env, "set_attr")(name, value)
             else:
+                if has_attribute(self.env, name):
+                    earlier[name] = get_attribute(self.env, name)
                 set_attribute(self.env, name, value)
-        return {}
+        return {0: earlier}
 
     def close(self) -> None:
         self.env.close()
@@ -107,51 +116,6 @@ class VectorGroup(EnvGroup):
     def _as_env_actions(self, actions: Arrays) -> Nested:
         layout = self._task.actions
         return layout.join([array.astype(part.env_dtype) for part, array in zip(layout.parts, actions, strict=True)])
-
-    def _step_all(self, env_actions: Nested) -> tuple[np.ndarray, np.ndarray, np.ndarray, Info]:
-        """Step every row, and write the observations. Returns the rewards, terminations, truncations and `info`."""
-        observations, rewards, terminated, truncated, info = self.env.step(env_actions)
-        rewards = self._column("rewards", rewards, float)
-        terminated = self._column("terminations", terminated, bool)
-        truncated = self._column("truncations", truncated, bool)
-        if not isinstance(info, Mapping):
-            raise UsageError(f"A vector environment's info must be a dict of arrays, not a {type(info).__name__}.")
-        if self._mode is not AutoresetMode.SAME_STEP and "final_obs" in info:
-            raise UsageError(
-                f"The vector environment declares {self._mode}, but it gives info['final_obs'], as one does that "
-                "resets in the same step. Declare AutoresetMode.SAME_STEP."
-            )
-        may_be_final = self._no_rows if self._mode is AutoresetMode.SAME_STEP else terminated | truncated
-        self._write(observations, info, may_be_final, "step")
-        return rewards, terminated, truncated, dict(info)
-
-    def _column(self, name: str, values: object, dtype: type) -> np.ndarray:
-        array: np.ndarray = np.array(values, dtype)
-        if array.size != self.size:
-            raise UsageError(f"The vector environment's {name} have shape {array.shape}, and must have ({self.size},).")
-        return array.reshape(self.size)
-
-    def _write(
-        self, observations: Nested, info: Info, is_final: np.ndarray, method: str, rows: np.ndarray | None = None
-    ) -> None:
-        try:
-            self._writer.write_batch(observations, self.env, info, is_final, rows)
-        except BadObservation as error:
-            raise error.at(f"The vector environment's {method}") from None
-
-    def _write_final_observations(self, arrays: Arrays, rows: np.ndarray, has_reset: np.ndarray, info: Info) -> None:
-        """Replace, in `arrays`, the new episodes' observations by those that `info` has for the ended ones."""
-        if "final_obs" not in info:
-            raise UsageError(
-                "A vector environment that resets in the same step must give the last observations of the "
-                "episodes that end as info['final_obs']. Add that."
-            )
-        try:
-            finals = self._writer.read_rows(info["final_obs"], info.get("final_info", {}), rows[has_reset[rows]])
-        except BadObservation as error:
-            raise error.at("In info['final_obs'], the vector environment") from None
-        for array, final in zip(arrays, finals, strict=True):
-            array[has_reset[rows]] = final
 
     def _finish_games(
         self, ended: np.ndarray, is_cut: np.ndarray, info: Info
@@ -165,15 +129,24 @@ class VectorGroup(EnvGroup):
             is_recorded = info.get("_episode", ended) & (record["l"] >= lengths)
             returns = np.where(is_recorded, record["r"], returns)
             lengths = np.where(is_recorded, record["l"], lengths)
-        only_a_life_ended = self._records_games & ~info.get("_episode", self._no_rows) & ~is_cut
-        games = np.flatnonzero(ended & ~only_a_life_ended)
+        if self._records_games:
+            ended = ended & (info.get("_episode", self._no_rows) | is_cut)
+        games = np.flatnonzero(ended)
 
         successes = np.full(self.size, np.nan)
         for key in ("success", "is_success"):
             if is_numeric_column(info.get(key), self.size) and info[key].size == self.size:
                 successes = np.where(info.get(f"_{key}", True), info[key].ravel(), successes)
-        columns = (returns[games].tolist(), lengths[games].astype(int).tolist(), successes[games].tolist())
-        results = list(map(EpisodeResult, *columns, itertools.repeat(()), is_cut[games].tolist()))
+        results = list(
+            map(
+                EpisodeResult,
+                returns[games].tolist(),
+                lengths[games].astype(int).tolist(),
+                successes[games].tolist(),
+                itertools.repeat(()),  # there are no trials
+                is_cut[games].tolist(),
+            )
+        )
         self._returns[games] = 0
         self._lengths[games] = 0
         return games, results
@@ -183,13 +156,12 @@ class VectorGroup(EnvGroup):
         if not self._is_running.any() and self._rounds_left:
             return self._play_next_round()
         if self._mode is AutoresetMode.DISABLED and done.any() and self._is_running.any():
-            observations, info = self.env.reset(options={"reset_mask": done.copy()})
-            self._write(observations, info, self._no_rows, "reset", np.flatnonzero(done))
+            self._calls.reset_rows(done)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._awaits_reset = done
             if self._is_running.any() and done[self._is_running].all():
-                _, terminated, truncated, _ = self._step_all(env_actions)  # this only resets the running rows
-                self._awaits_reset = (terminated | truncated) & ~done
+                _, terminated, truncated, _ = self._calls.step(env_actions, done)  # this only resets the running rows
+                self._awaits_reset = terminated | truncated
         self._update_active()
 
     def _play_next_round(self) -> None:
@@ -199,10 +171,7 @@ class VectorGroup(EnvGroup):
         self._update_active()
 
     def _reset_all(self, seeds: list[int] | None) -> None:
-        """Most vector environments take one seed, so they get the first."""
-        seed = seeds if seeds is None or is_made_of_copies(self.env) else seeds[0]
-        observations, info = self.env.reset(seed=seed)  # type: ignore[arg-type]
-        self._write(observations, info, self._no_rows, "reset")
+        self._calls.reset(seeds)
         self._returns = np.zeros(self.size)
         self._lengths = np.zeros(self.size, int)
         self._is_running = np.ones(self.size, bool)
@@ -212,3 +181,8 @@ class VectorGroup(EnvGroup):
     def _update_active(self) -> None:
         active = self._is_running & ~self._awaits_reset
         self.active = None if active.all() else active
+
+
+def _with_record(final_info: Info, info: Info) -> Info:
+    """A vector wrapper records ended episodes in the step's own `info`, whatever the autoreset mode."""
+    return final_info | {key: info[key] for key in ("episode", "_episode") if key in info}

@@ -108,7 +108,7 @@ class Logbook:
             return
         for key in missing:
             if key in self._seen_info_keys:
-                notice(f"log_info: info[{key!r}] has not been a number or a numeric array, so it is not logged.")
+                notice(f"log_info: info[{key!r}] has not been numeric for each environment, so it is not logged.")
             else:
                 advice = suggestion(key, sorted(self._seen_info_keys))
                 notice(f"log_info: no info has had the key {key!r} so far.{advice}")

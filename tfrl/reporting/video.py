@@ -60,6 +60,8 @@ def _rendering_env(envs: EnvFactory) -> AnyEnv:
         raise UsageError("This environment cannot be recorded: its render_modes lack rgb_array.")
     if envs.has_one_instance:
         raise UsageError("To record an environment that is already made, make it with render_mode='rgb_array'.")
+    if not envs.recipe.takes("render_mode"):
+        raise UsageError("For a video, give the function that makes the environment a parameter named render_mode.")
     return envs.make_for_video(render_mode="rgb_array")
 
 

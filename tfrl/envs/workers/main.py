@@ -1,6 +1,7 @@
 """A worker process. Its arguments are the descriptors of its connection, its lifeline and the shared memory."""
 
 import fcntl
+import itertools
 import os
 import pickle
 import signal
@@ -8,16 +9,17 @@ import sys
 import time
 import traceback
 from multiprocessing.connection import Connection
+from typing import Any
 
 import cloudpickle
 
 from tfrl.common.errors import UsageError
-from tfrl.common.streams import GlobalGenerators
+from tfrl.common.streams import GlobalGenerators, Stream, derived_seed
 from tfrl.envs.grouping import group_of
 from tfrl.envs.local import LocalGroup
 from tfrl.envs.workers import messages
 from tfrl.envs.workers.messages import Channel, Failure, Reply, Setup
-from tfrl.envs.workers.shared import SharedArrays, SharedView
+from tfrl.envs.workers.shared import TURN_BEGAN, TURN_ENV, SharedArrays, SharedView
 from tfrl.envs.workers.shipping import unpack
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -50,8 +52,8 @@ def make_group(setup: Setup, view: SharedView) -> LocalGroup:
     turn = view.turn
 
     def note_turn(env: int) -> None:
-        turn[0] = env
-        turn[1] = time.monotonic()  # type: ignore[call-overload]
+        turn[TURN_ENV] = env
+        turn[TURN_BEGAN] = time.monotonic()  # type: ignore[call-overload]
 
     sys.path[:] = setup.path
     GlobalGenerators.seed(setup.seed)
@@ -74,6 +76,7 @@ def serve(channel: Channel, group: LocalGroup, view: SharedView, spins: bool) ->
     def answer(message: bytes) -> bytes:
         if message not in (messages.STEP, messages.STEP_AND_PAUSE_AT_END):
             method, arguments = pickle.loads(message)
+            seed_global_generators(method, arguments)
             return cloudpickle.dumps(Reply(getattr(group, method)(*arguments), group.active))
         shared_rewards[:], events, infos = group.step(actions, message == messages.STEP_AND_PAUSE_AT_END)
         if events is None and not infos and group.active is None:
@@ -91,8 +94,24 @@ def serve(channel: Channel, group: LocalGroup, view: SharedView, spins: bool) ->
         channel.send(reply)
 
 
+def seed_global_generators(method: str, arguments: tuple[Any, ...]) -> None:
+    """Seeded episodes seed `np.random` and `random` too, so that an evaluation repeats and a resume does not."""
+    seeds = []
+    if method == "begin":
+        seeds = list(arguments[0].values())
+    elif method == "play":
+        seeds = list(itertools.chain(*arguments[0]))
+    if seeds:
+        GlobalGenerators.seed(derived_seed(seeds[0], Stream.GLOBAL))
+
+
 def describe(error: Exception) -> Failure:
-    return Failure("".join(traceback.format_exception(error)), str(error) if isinstance(error, UsageError) else None)
+    """The traceback begins where tfrl called the user's code."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals["__name__"].startswith("tfrl.envs"):
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    return Failure(text, str(error) if isinstance(error, UsageError) else None)
 
 
 def main(arguments: list[str]) -> None:

@@ -20,8 +20,8 @@ TIMED_SECONDS = 0.05
 LEAST_SHARE_SECONDS = 80e-6
 #: From this many seconds a step on, environments gain more from advancing separately than they lose by messages.
 SLOW_STEP_SECONDS = 1e-3
-#: The most workers for environments that wait, which need no core each.
-MAX_WAITING_WORKERS = 64
+#: The most workers where each environment gets one of its own.
+MAX_AUTO_WORKERS = 64
 
 
 class Placement(NamedTuple):
@@ -54,7 +54,7 @@ def choose_placement(cost: StepCost, env_count: int, cores: int) -> Placement:
     is_slow = cost.seconds >= SLOW_STEP_SECONDS
     mostly_waits = cost.cpu_seconds < cost.seconds / 2 and cost.seconds > LEAST_SHARE_SECONDS
     if mostly_waits:
-        return Placement(min(env_count, MAX_WAITING_WORKERS))
+        return Placement(min(env_count, MAX_AUTO_WORKERS))
     if is_slow and cores > 1:
         return Placement(min(env_count, cores))
     processes = min(cores, env_count, int(env_count * cost.seconds / LEAST_SHARE_SECONDS))

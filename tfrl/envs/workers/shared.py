@@ -13,13 +13,16 @@ from tfrl.envs.spaces import Layout
 
 #: Each array starts at a multiple of a cache line's bytes.
 ALIGNMENT = 64
+#: The entries of a process's turn: the environment that it is working on, and when it began that.
+TURN_ENV = 0
+TURN_BEGAN = 1
 
 
 class SharedLayout(NamedTuple):
     observations: list[ArraySpec]
     actions: list[ArraySpec]
     rewards: ArraySpec
-    #: For each process: the environment that it is working on, and when it began that. Each has its own cache line.
+    #: Each process's turn, in a cache line of its own.
     turns: ArraySpec
 
 
@@ -44,7 +47,7 @@ class SharedView(NamedTuple):
 
     @property
     def turn(self) -> memoryview:
-        """The environment and the time. Single numbers are written quicker here than into an array."""
+        """Single numbers are written quicker here than into an array."""
         return self.arrays.turns[self.number].data
 
 

@@ -28,14 +28,16 @@ class CannotSend(UsageError):
 def pack(recipe: EnvRecipe, task: Task) -> bytes:
     """The recipe, the task, and the registered ids that it may need."""
     specs = []
-    for spec in gymnasium.registry.values():
+    name = recipe.env.strip().rpartition(":")[2] if isinstance(recipe.env, str) else None
+    named = [spec for spec in gymnasium.registry.values() if name in (spec.id, spec.id.rpartition("-v")[0])]
+    for spec in named or gymnasium.registry.values():  # a function may make any id
         if spec.id.startswith(_KNOWN_PREFIXES):
             continue
-        if recipe.env in (spec.id, spec.id.rpartition("-v")[0]):
+        try:
             specs.append(dumps(spec, "The environment"))
-        elif not isinstance(recipe.env, str):  # a function may make any id
-            with contextlib.suppress(CannotSend):
-                specs.append(dumps(spec, spec.id))
+        except CannotSend:
+            if named:
+                raise
     without_goal_functions = dataclasses.replace(task, compute_reward=None, compute_terminated=None)
     return dumps((recipe, without_goal_functions, specs), "The environment")
 
@@ -46,7 +48,7 @@ def unpack(package: bytes) -> tuple[EnvRecipe, Task]:
     for pickled in specs:
         with contextlib.suppress(ImportError):
             spec = pickle.loads(pickled)
-            gymnasium.registry.setdefault(spec.id, spec)
+            gymnasium.registry[spec.id] = spec
     return recipe, task
 
 

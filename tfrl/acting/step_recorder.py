@@ -82,7 +82,7 @@ class GroupRecorder:
             add(time, row, "reward", episode_steps[row, time] + 1)
         return min(faults, key=lambda fault: (fault.time, fault.row, -fault.step), default=None)
 
-    def finish(self, first_paused_time: int) -> tuple[Trajectory, np.ndarray] | None:
+    def finish(self, first_paused_time: float) -> tuple[Trajectory, np.ndarray] | None:
         """The trajectory, and how many steps of its episode each row has now taken. After a fault it is `None`.
 
         From `first_paused_time` on, an environment paused at the end of its episode.
@@ -149,12 +149,15 @@ class GroupRecorder:
                 is_data[:, time] = False
                 for row in np.flatnonzero(is_data[:, :time].any(1)):
                     last_step = np.flatnonzero(is_data[row, :time])[-1]
-                    truncated[row, last_step] |= not terminated[row, last_step]
+                    if not terminated[row, last_step]:
+                        truncated[row, last_step] = True
 
         # A row's place in its episode is the steps that it has taken, less those that it had taken at the latest end.
-        taken = self._first_episode_steps[:, None] + np.cumsum(is_data, 1)
-        taken_at_latest_end = np.maximum.accumulate(np.where(terminated | truncated | was_restarted, taken, 0), 1)
-        episode_steps = np.concatenate([self._first_episode_steps[:, None], taken - taken_at_latest_end], 1)
+        first_steps = self._first_episode_steps[:, None]
+        taken = first_steps + np.cumsum(is_data, 1)
+        has_ended = terminated | truncated | was_restarted
+        taken_at_latest_end = np.maximum.accumulate(np.where(has_ended, taken, 0), 1)
+        episode_steps = np.concatenate([first_steps, taken - taken_at_latest_end], 1)
         return _Flags(is_data, terminated, truncated, episode_steps)
 
     def _games(self) -> list[Games]:
@@ -165,7 +168,7 @@ class GroupRecorder:
             if events.results
         ]
 
-    def _latest_starts(self, is_data: np.ndarray, first_paused_time: int) -> dict[int, LatestStart]:
+    def _latest_starts(self, is_data: np.ndarray, first_paused_time: float) -> dict[int, LatestStart]:
         latest = {env: (time, start) for time, events in self.events.items() for env, start in events.starts.items()}
         if not latest:
             return {}
