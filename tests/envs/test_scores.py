@@ -107,7 +107,7 @@ def test_no_info_value_stops_training_or_evaluation(extra, success_rate):
 def test_a_log_info_key_that_never_has_a_number_is_named_once(capsys):
     history = iterate(small("VPG", ending_with({"profit": 7, "note": "shut"}), log_info=["profit", "proft", "note"]), 2)
     note, misspelt = capsys.readouterr().err.splitlines()
-    assert "info['note'] has not been a number" in note and "'proft' so far. Did you mean profit?" in misspelt
+    assert "info['note'] has not been numeric" in note and "'proft' so far. Did you mean profit?" in misspelt
     assert history["info/profit"] == [7, 7]
 
 

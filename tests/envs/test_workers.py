@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 import tfrl
+from tests.support.envs import Line
 from tests.support.simulators import Faulty, Wander
 from tests.support.trainers import command_line, environment, everything, iterate, small, untimed
 from tfrl.envs.workers import advice, placement
