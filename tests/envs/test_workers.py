@@ -230,10 +230,6 @@ def holding_a_lock():
     return lambda: lock and Wander()
 
 
-def failing_in_a_worker(index):
-    return Wander(1 // (index - 1))
-
-
 @pytest.mark.parametrize(
     ("env", "settings", "error", "message"),
     [
@@ -242,7 +238,12 @@ def failing_in_a_worker(index):
         (lambda index, num_envs: Wander(), {}, tfrl.UsageError, "num_envs must make a vector environment"),
         (Wander, {"env_timeout": 1}, tfrl.UsageError, "env_timeout.*env_workers"),
         (Wander, {"env_workers": "many"}, tfrl.UsageError, "a whole number or auto"),
-        (failing_in_a_worker, {"env_workers": 1}, tfrl.EnvError, "(?s)Environment 1 .*in failing_in_a_worker"),
+        (
+            lambda index: Wander(1 // (index - 1)),
+            {"env_workers": 1},
+            tfrl.EnvError,
+            "(?s)Environment 1 .*ZeroDivisionError",
+        ),
     ],
 )
 def test_what_workers_cannot_do_is_named_before_training(env, settings, error, message):

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space
+from pettingzoo import ParallelEnv
 
 PLACE = spaces.Dict(
     episode=spaces.Box(0, np.inf, (1,)),
@@ -170,3 +171,42 @@ class Faulty(Wander):
 
     def raises(self):
         raise ZeroDivisionError("the gearbox is jammed")
+
+
+class Relay(ParallelEnv):
+    """Agent k is paid k at each step. It terminates after k + 1 steps, except the last, which is truncated."""
+
+    metadata = {"name": "relay"}
+    possible_agents = [1, 2, 3]
+
+    def observation_space(self, agent):
+        return spaces.Dict(observation=spaces.Box(-9, 9, (3,)), action_mask=spaces.MultiBinary(3))
+
+    def action_space(self, agent):
+        return spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        self.rng = np.random.default_rng(seed)
+        self.agents = list(self.possible_agents)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, actions):
+        assert set(actions) == set(self.agents)
+        assert all(action != agent - 1 for agent, action in actions.items())
+        self.time += 1
+        observations = self.observe()
+        done = {agent: self.time == agent + 1 for agent in self.agents}
+        self.agents = [agent for agent in self.agents if not done[agent]]
+        terminations = {agent: done[agent] and agent < 3 for agent in done}
+        truncations = {agent: done[agent] and agent == 3 for agent in done}
+        return observations, {agent: float(agent) for agent in done}, terminations, truncations, {}
+
+    def observe(self):
+        return {
+            agent: {
+                "observation": np.float32([agent, self.time, self.rng.random()]),
+                "action_mask": np.int8(np.arange(3) != agent - 1),
+            }
+            for agent in self.agents
+        }

@@ -48,6 +48,7 @@ class Agent:
         return float_weights(self.networks)
 
     def current_weights(self) -> Arrays:
+        """A copy of their values."""
         return list(map(read, self.weights))
 
     @property
