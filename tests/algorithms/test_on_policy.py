@@ -9,7 +9,9 @@ from tests.support import reference
 from tests.support.envs import Constant, Counter, Noise
 from tests.support.trainers import flat, iterate, small
 from tfrl.algorithms.baselines import LinearBaseline
+from tfrl.data.next_steps import can_reuse_outputs
 from tfrl.data.padding import pad_to
+from tfrl.data.slices import SLICE_STEPS
 
 RAW = {"normalize_observations": False, "popart": False}
 
@@ -63,6 +65,29 @@ def test_a_ppo_update_matches_numpy():
     trainer.update(batch)
     np.testing.assert_allclose(flat(trainer.policy_variables), policy, atol=1e-5)
     np.testing.assert_allclose(flat(trainer.critic_variables), critic, atol=1e-5)
+
+
+def test_a_large_rollout_gets_the_same_advantages_and_logs_in_slices():
+    trainer = small("VPG", num_envs=4, rollout_steps=3072, run_eagerly=False, batch_size=0, optimizer="sgd", **RAW)
+    batch, policy, critic, advantages, returns = reference_start(trainer)
+    assert can_reuse_outputs(batch) and batch.mask.size == 3 * SLICE_STEPS
+
+    def collect_the_same():
+        trainer.steps += batch.mask.size
+        return batch
+
+    trainer.collect = collect_the_same
+    history = iterate(trainer)
+
+    def critic_loss(weights):
+        return np.mean((reference.mlp(weights, batch.observations, 1)[..., 0] - returns) ** 2)
+
+    gradient = reference.derivative(lambda weights: np.mean(log_probs(weights, batch) * advantages), policy)
+    np.testing.assert_allclose(
+        flat(trainer.policy_variables), policy + trainer.config.learning_rate * gradient, atol=1e-6
+    )
+    change = critic_loss(flat(trainer.critic_variables)) - critic_loss(critic)
+    assert history["train/critic_loss_change"][-1] == pytest.approx(change, rel=1e-2)
 
 
 def test_a_vpg_update_matches_numpy():

@@ -22,6 +22,7 @@ from tfrl.config.on_policy import OnPolicyConfig
 from tfrl.config.optional import OptionalSettings
 from tfrl.data.batches import Rollout
 from tfrl.data.minibatches import Plan
+from tfrl.data.next_steps import can_reuse_outputs, next_outputs
 from tfrl.data.padding import padded_length, zero_padding
 from tfrl.data.slices import map_slices
 from tfrl.envs.task import Task
@@ -198,11 +199,11 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
         batch = batch._replace(**fields)
         if self._critic_epochs:
             self.side_by_side(
-                lambda: self._policy_passes(batch, policy_plan), lambda: self._critic_passes(batch, critic_plan)
+                lambda: self._improve_policy(batch, policy_plan, losses_before),
+                lambda: self._improve_critic(batch, critic_plan, losses_before),
             )
         else:
-            self._policy_passes(batch, policy_plan)
-        self._record_changes(batch, losses_before)
+            self._improve_policy(batch, policy_plan, losses_before)
         return batch.returns
 
     @compiled
@@ -214,28 +215,31 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
 
         def losses() -> Tensors:
             critic_outputs = self.popart.normalize(batch.values)[..., None]  # PopArt has moved, and kept the values
-            with self._with_outputs(batch, [policy_outputs, critic_outputs]):
-                return self._losses(batch)
+            with self._with_outputs(self._networks, batch, [policy_outputs, critic_outputs]):
+                return self._losses(self._networks, batch)
 
         fields = {name: value for name, value in batch._asdict().items() if name != "random"}  # which is no tensor
         return fields, self.on_this_rank(losses)
 
     @compiled
-    def _policy_passes(self, batch: Rollout, plan: Plan) -> None:
+    def _improve_policy(self, batch: Rollout, plan: Plan, losses_before: Tensors) -> None:
         self.update_policy(batch, plan)
+        networks = [self.policy] if self._critic_epochs else self._networks
+        self.on_this_rank(lambda: self._record_changes(networks, batch, losses_before))
 
     @compiled
-    def _critic_passes(self, batch: Rollout, plan: Plan) -> None:
+    def _improve_critic(self, batch: Rollout, plan: Plan, losses_before: Tensors) -> None:
         def step(minibatch: Rollout) -> None:
             self.minimize(lambda: self.critic_loss(minibatch), self.critic_variables, self.critic_optimizer)
 
         self.for_each_minibatch(batch, plan, step)
+        self.on_this_rank(lambda: self._record_changes([self._value_network()], batch, losses_before))
 
     def _compute_advantages(self, batch: Rollout, values: _Values | None) -> tuple[Tensors, tf.Tensor]:
         """The batch's fields that come from the networks as they acted, and the policy's outputs."""
         config = self.config
-        outputs = map_slices(self._outputs if self.critic is None else self._outputs_with_next, batch)
-        with self._with_outputs(batch, outputs):
+        outputs = self._outputs([self.policy], batch) if self.critic is None else self._outputs_with_next(batch)
+        with self._with_outputs(self._networks, batch, outputs):
             parameters = self.parameters(batch)
             if values is None:
                 next_values = self._value_network().value_head.mean(outputs[-1][..., 0])
@@ -258,14 +262,20 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
         }
         return fields, outputs[0]
 
-    def _outputs(self, batch: Rollout) -> list[tf.Tensor]:
-        """Those of the policy, and of any critic."""
-        with self.fixed_weights():
-            return [self.outputs_of(network, batch) for network in self._networks]
+    def _outputs(self, networks: list[Network], batch: Rollout) -> list[tf.Tensor]:
+        def of_slice(steps: Rollout) -> list[tf.Tensor]:
+            with self.fixed_weights():
+                return [self.outputs_of(network, steps) for network in networks]
+
+        return map_slices(of_slice, batch)
 
     def _outputs_with_next(self, batch: Rollout) -> list[tf.Tensor]:
-        """Those, and then the critic's for the next observations."""
+        """Those of the policy and the critic, and then the critic's for the next observations."""
         critic = self._value_network()
+        if can_reuse_outputs(batch):
+            policy_outputs, critic_outputs = self._outputs(self._networks, batch)
+            return [policy_outputs, critic_outputs, next_outputs(critic, batch, critic_outputs)]
+
         features, next_features = critic.features_with_next(
             batch.observations, batch.next_observations, batch.starts, self.memory_of(critic, batch)
         )
@@ -277,10 +287,10 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
             ]
 
     @contextlib.contextmanager
-    def _with_outputs(self, batch: Rollout, outputs: list[tf.Tensor]) -> Iterator[None]:
-        """A context in which the policy and any critic do not run, since their `outputs` for the batch are known."""
+    def _with_outputs(self, networks: list[Network], batch: Rollout, outputs: list[tf.Tensor]) -> Iterator[None]:
+        """A context in which these networks do not run, since their `outputs` for the batch are known."""
         with self.fixed_weights() as cache:
-            for network, its_outputs in zip(self._networks, outputs, strict=False):
+            for network, its_outputs in zip(networks, outputs, strict=False):
                 cache.put_outputs(network, batch, its_outputs)
             yield
 
@@ -311,10 +321,11 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
         self.record(value_metrics | {"explained_variance": 1 - error_variance / return_variance})
         return batch._replace(advantages=ops.zero_padding(advantages, batch.mask))
 
-    def _losses(self, batch: Rollout) -> Tensors:
+    def _losses(self, networks: list[Network], batch: Rollout) -> Tensors:
         losses = {}
-        losses["policy_loss"], _ = evaluate_loss("policy_loss", lambda: self.policy_loss(batch))
-        if self.critic is not None:
+        if self.policy in networks:
+            losses["policy_loss"], _ = evaluate_loss("policy_loss", lambda: self.policy_loss(batch))
+        if self.critic in networks:
             losses["critic_loss"], _ = evaluate_loss("critic_loss", lambda: self.critic_loss(batch))
         return losses
 
@@ -325,15 +336,12 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
         losses = {"policy_loss": policy_loss, "critic_loss": critic_loss}
         return policy_loss + self.config.vf_coef * critic_loss, losses | policy_metrics | critic_metrics
 
-    @compiled
-    def _record_changes(self, batch: Rollout, losses_before: Tensors) -> None:
-        def record() -> None:
-            with self._with_outputs(batch, map_slices(self._outputs, batch)):
-                changes = {f"{name}_change": loss - losses_before[name] for name, loss in self._losses(batch).items()}
-                entropy = batch.mean(self.distribution(batch).entropy())
-                self.record(changes | {"kl": self.kl(batch), "entropy": entropy})
-
-        self.on_this_rank(record)
+    def _record_changes(self, networks: list[Network], batch: Rollout, losses_before: Tensors) -> None:
+        with self._with_outputs(networks, batch, self._outputs(networks, batch)):
+            losses = self._losses(networks, batch)
+            self.record({f"{name}_change": loss - losses_before[name] for name, loss in losses.items()})
+            if self.policy in networks:
+                self.record({"kl": self.kl(batch), "entropy": batch.mean(self.distribution(batch).entropy())})
 
     @property
     def _networks(self) -> list[Network]:

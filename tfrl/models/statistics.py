@@ -44,7 +44,9 @@ class Normalizer(NamedByAttribute, keras.layers.Layer):
             mean = total[:-1] / total[-1]
         # Sums about the running mean lose nothing to a large offset.
         offsets = samples - mean
-        own_sums = np.stack([np.full_like(mean, len(samples)), offsets.sum(0), (offsets**2).sum(0)])
+        # einsum is several times as quick as `sum` over many short rows.
+        sums = [np.einsum("ij->j", offsets), np.einsum("ij,ij->j", offsets, offsets)]
+        own_sums = np.stack([np.full_like(mean, len(samples)), *sums])
         new_count, offset_sum, square_sum = communicator.sum(own_sums)
         merged_count = count + new_count
         shift = offset_sum / merged_count
