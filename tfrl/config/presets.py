@@ -55,7 +55,11 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
     },
     "mujoco": {
         OnPolicyConfig: {"total_steps": 1_000_000, "env_workers": "auto"},
-        PPOConfig: {"learning_rate": 3e-4, "critic_learning_rate": 1e-3, "lr_schedule": "linear", "batch_size": 256},
+        # At a discount of 0.99, a Hopper that runs fast and falls halfway is worth as much as one that stays up.
+        PPOConfig: {
+            "gamma": 0.995, "learning_rate": 3e-4, "critic_learning_rate": 1e-3, "lr_schedule": "linear",
+            "batch_size": 256,
+        },
         NPGConfig: {"cg_iters": 25, "critic_epochs": 20, "batch_size": 128},
         TD3Config: {"total_steps": 1_000_000, "learning_starts": 10_000, "env_workers": "auto"},
         SACConfig: {"total_steps": 1_000_000, "learning_starts": 10_000, "env_workers": "auto"},
