@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -19,6 +20,7 @@ from tests.support.envs import Line
 from tests.support.simulators import Faulty, Wander
 from tests.support.trainers import command_line, environment, everything, iterate, small, untimed
 from tfrl.envs.workers import advice, placement
+from tfrl.envs.workers.messages import Channel
 from tfrl.envs.workers.placement import Placement, StepCost, choose_placement
 
 UNEVEN = functools.partial(Wander, delay=0.002)
@@ -280,3 +282,10 @@ def test_a_run_that_workers_would_speed_up_says_so_once(delay, settings, times, 
     for _ in range(8):
         trainer.collect()
     assert capsys.readouterr().err.count("env_workers=auto") == times
+
+
+def test_spinning_backs_off_after_each_failure():
+    ours, theirs = map(Channel, multiprocessing.Pipe())
+    assert not any(ours.spin() for _ in range(3))  # a failure, a skip, and a second failure
+    theirs.send(b"n")
+    assert [ours.spin() for _ in range(4)] == [False, False, False, True]

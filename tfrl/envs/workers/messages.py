@@ -16,6 +16,8 @@ STEP_AND_PAUSE_AT_END = b"p"
 NOTHING_ELSE = b"n"
 #: How long a process that may keep its core does so before it sleeps. Waking up takes as long as a quick step.
 SPIN_SECONDS = 5e-4
+#: The most waits in a row that go straight to sleep, after spinning has brought nothing.
+MAX_BACKOFF = 256
 _FRAME_FOLLOWS = b"f"
 
 
@@ -54,6 +56,8 @@ class Channel:
         self.descriptor = connection.fileno()
         self._poller = select.poll()
         self._poller.register(self.descriptor, select.POLLIN)
+        self._backoff = 0
+        self._spins_to_skip = 0
 
     def send(self, message: bytes) -> None:
         if len(message) == 1:
@@ -74,11 +78,20 @@ class Channel:
         return bool(self._poller.poll(1000 * within))
 
     def spin(self) -> bool:
-        """Poll for a moment without sleeping. Returns whether a message has come."""
+        """Poll for a moment without sleeping. Returns whether a message has come.
+
+        On a busy machine the other end is often waiting for this very core, so each failure makes spinning rarer.
+        """
+        if self._spins_to_skip:
+            self._spins_to_skip -= 1
+            return False
         deadline = time.perf_counter() + SPIN_SECONDS
         while not self._poller.poll(0):
             if time.perf_counter() > deadline:
+                self._backoff = min(2 * self._backoff + 1, MAX_BACKOFF)
+                self._spins_to_skip = self._backoff
                 return False
+        self._backoff = self._backoff * 7 // 8
         return True
 
     def close(self) -> None:
