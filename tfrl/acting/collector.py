@@ -85,7 +85,7 @@ class Collector:
         needs_cast = dtypes != [array.dtype for array in inputs]
         keeps_in_step = self.envs.keeps_in_step
         finished = list(range(len(lanes)))
-        stepping: list[int] = []
+        stepping = self.envs.stepping_workers()
         while True:
             ready = []
             for number in finished:
@@ -101,7 +101,8 @@ class Collector:
             if keeps_in_step:
                 finished = ready
             else:
-                finished, stepping = self.envs.wait_for_any(stepping + ready)
+                stepping.add(ready)
+                finished = stepping.take_finished()
 
     def _lane(
         self,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
@@ -69,12 +69,9 @@ class Trajectory:
         if len(parts) == 1:
             return parts[0]
         length = max(part.steps.mask.shape[1] for part in parts)
-        steps, infos = zip(
-            *(tf.nest.map_structure(lambda x: pad_steps(x, length), (part.steps, part.infos)) for part in parts),
-            strict=True,
-        )
+        steps, infos = zip(*(part._padded_to(length) for part in parts), strict=True)
         return cls(
-            steps=tf.nest.map_structure(lambda *arrays: np.concatenate(arrays), *steps),
+            steps=Steps(*map(_concatenate, zip(*steps, strict=True))),
             infos=join_rows(infos, [len(part.first_memory) for part in parts]),
             info_keys={key for part in parts for key in part.info_keys},
             games=sorted((games for part in parts for games in part.games), key=lambda games: games.time),
@@ -104,3 +101,15 @@ class Trajectory:
             action_masks=steps.observations[-1] if agent.masked else None,
             next_action_masks=steps.next_observations[-1] if agent.masked else None,
         )
+
+    def _padded_to(self, length: int) -> tuple[Steps, dict[str, InfoColumn]]:
+        if self.steps.mask.shape[1] == length:
+            return self.steps, self.infos
+        return tf.nest.map_structure(lambda array: pad_steps(array, length), (self.steps, self.infos))
+
+
+def _concatenate(fields: Sequence[np.ndarray | Arrays]) -> Any:
+    """One field of several `Steps`, along their rows."""
+    if isinstance(fields[0], list):
+        return [np.concatenate(arrays) for arrays in zip(*fields, strict=True)]
+    return np.concatenate(fields)

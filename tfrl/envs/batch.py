@@ -11,7 +11,8 @@ from tfrl.common.types import Arrays
 from tfrl.envs.group import EnvGroup
 from tfrl.envs.kinds import Kind, set_attribute
 from tfrl.envs.task import Task
-from tfrl.envs.workers.remote_group import WorkerGroup, wait_for_any
+from tfrl.envs.workers.remote_group import WorkerGroup
+from tfrl.envs.workers.waiting import SteppingWorkers
 
 
 class EnvBatch:
@@ -61,11 +62,9 @@ class EnvBatch:
         """Whether all groups finish a step before any starts the next. While this process steps a share, they must."""
         return len(self.groups) == 1 or len(self._workers) < len(self.groups)
 
-    def wait_for_any(self, stepping: list[int]) -> tuple[list[int], list[int]]:
-        """Of some workers that have been sent a step: those to receive from now, and the others."""
-        finished = wait_for_any([self._workers[number] for number in stepping])
-        is_finished = {number: self._workers[number] in finished for number in stepping}
-        return [n for n in stepping if is_finished[n]], [n for n in stepping if not is_finished[n]]
+    def stepping_workers(self) -> SteppingWorkers:
+        """An empty set of them, with which to wait where groups need not keep in step."""
+        return SteppingWorkers(self._workers)
 
     def resume(self) -> bool:
         """See `EnvGroup.resume`."""

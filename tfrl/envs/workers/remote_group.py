@@ -3,10 +3,8 @@
 import contextlib
 import dataclasses
 import pickle
-import select
 import sys
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -245,19 +243,3 @@ class WorkerGroup(EnvGroup):
         self.request("begin", seeds)
         self.reply()
         return Events(starts={env: EpisodeStart(seed) for env, seed in seeds.items()}, was_restarted=True)
-
-
-def wait_for_any(groups: Sequence[WorkerGroup]) -> list[WorkerGroup]:
-    """Sleep until some of the groups have replied or failed, and return those."""
-    if failed := [group for group in groups if group.is_stopped]:
-        return failed
-    poller = select.poll()
-    by_descriptor = {group.fileno(): group for group in groups}
-    for descriptor in by_descriptor:
-        poller.register(descriptor, select.POLLIN)
-    while True:
-        replied = [by_descriptor[descriptor] for descriptor, _ in poller.poll(1000 * WATCH_SECONDS)]
-        # While others keep replying, only a deadline shows a failure. Asking for an exit would slow every step.
-        failed = [group for group in groups if group.is_overdue() or (not replied and group.has_exited())]
-        if replied or failed:
-            return replied + failed
