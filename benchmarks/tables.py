@@ -230,3 +230,31 @@ def synchronised():
     for ranks in (8, 64, 512):
         rows.append([ranks, f"about {without_all_reduce + math.log2(ranks) * one_round:.0f} µs", "projection"])
     return _markdown(["Ranks", "One step of a 64×64 network on a tiny minibatch", ""], rows)
+
+
+def projects():
+    measured = results.read("projects")
+    rows = []
+    for env in ("CartPole", "HalfCheetah"):
+        times = measured[f"actor-{env.lower()}"]
+        result = f"{times['actor']:.1f} µs against {times['sb3']:.0f} µs: **{times['sb3'] / times['actor']:.1f}×**"
+        rows.append([f"`trainer.actor()` on one observation of {env}, against SB3's `predict`", result])
+        rows.append(["`trainer.predict` on the same", f"{times['predict']:.0f} µs"])
+    trial = measured["trial"]
+    result = f"{trial['trial']:.1f} s against {trial['cold']:.1f} s: **{trial['trial'] / trial['cold']:.2f}×**"
+    rows.append(["A PPO trial's time outside training, against that of the train command", result])
+    return _markdown(["Measure", "Result"], rows)
+
+
+def offline():
+    def row(title, name, key):
+        scores = [seed[key] for row_name, seed in results.read("offline").items() if row_name.startswith(name)]
+        return [title, " / ".join(map(_score_text, scores)), f"**{_score_text(statistics.median(scores))}**"]
+
+    rows = [
+        row("CartPole: PPO, cloned from 50 expert episodes", "cloning-ppo", "cloned"),
+        row("Its worst evaluation in 20,000 more steps", "cloning-ppo", "least"),
+        row("Hopper: cloned from the replay of a half-trained SAC", "iql", "cloned"),
+        row("IQL on that replay, after 200,000 updates", "iql", "iql"),
+    ]
+    return _markdown(["Mean return", "Seeds", "Median"], rows)

@@ -7,6 +7,7 @@ import typing
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfrl
@@ -101,3 +102,23 @@ def test_every_type_that_a_trainers_methods_take_or_return_is_exported():
     }
     assert tfrl.Rollout in used
     assert [each for each in used if each not in exported] == []
+
+
+@pytest.mark.parametrize(
+    ("habit", "advice"),
+    [
+        (lambda: tfrl.PPO("MlpPolicy", "CartPole-v1"), "only argument without a keyword"),
+        (lambda: tfrl.PPO(policy="MlpPolicy", env="CartPole-v1"), "only argument without a keyword"),
+        (lambda: tfrl.PPO(n_steps=128), "Use rollout_steps"),
+        (lambda: tfrl.PPO().learn(100), r"trainer.train\(total_steps\)"),
+        (lambda: tfrl.PPO.load("run"), r"tfrl.load\(path\)"),
+    ],
+)
+def test_a_habit_from_stable_baselines_gets_tfrls_form(habit, advice):
+    with pytest.raises((tfrl.UsageError, AttributeError), match=advice):
+        habit()
+
+
+def test_python_is_as_quiet_as_the_commands():
+    done = python("-c", "import tfrl; tfrl.VPG(verbose=0, rollout_steps=8).train(1)")
+    assert done.stdout + done.stderr == ""

@@ -9,7 +9,9 @@ import tensorflow as tf
 from docs import generate
 from tests.support.trainers import ROOT, small
 from tfrl.cli.train_arguments import parse_train_arguments
+from tfrl.config.on_policy import PPOConfig
 from tfrl.config.resolve import resolve
+from tfrl.tuning.search import SearchSpace
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
@@ -34,6 +36,11 @@ def test_documented_commands_and_config_files_are_valid(tmp_path):
     for arguments in [*commands, ["--config", "c.toml"]]:
         parsed = parse_train_arguments(arguments, description=None)
         assert resolve(parsed.config_class, parsed.settings, parsed.preset)
+
+
+def test_the_documented_search_file_is_valid():
+    (text,) = blocks(ROOT / "docs/experiments.md", "toml")
+    assert len(SearchSpace(tomllib.loads(text), PPOConfig).distributions) == 4
 
 
 def test_the_serving_request_matches_the_signature():

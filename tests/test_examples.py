@@ -13,6 +13,7 @@ import tfrl
 from tests.support.trainers import ROOT, python
 
 EXAMPLES = ROOT / "examples"
+PROJECT = EXAMPLES / "5_whole_project.ipynb"
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def example(monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(set(EXAMPLES.glob("*.ipynb")) - {PROJECT}), ids=lambda path: path.stem)
 def test_a_notebook_learns_in_a_real_kernel_with_each_cell_run_twice(path):
     notebook = nbformat.read(path, 4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
@@ -38,6 +39,20 @@ def test_a_notebook_learns_in_a_real_kernel_with_each_cell_run_twice(path):
     rates, returns = re.findall(r"success rate ([\d.]+)", text), re.findall(r"Mean return (\S+)", text)
     assert min(map(float, rates)) > 0.9 if rates else min(map(float, returns)) > 150
     assert ("LiveCurve" in path.read_text()) == any("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_the_project_beats_its_rule_on_the_test_period_with_small_budgets():
+    notebook = nbformat.read(PROJECT, 4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    code[0].source += "\nSTEPS = 30_000\nTRIALS = 2"
+    for cell in code:
+        cell.source = cell.source.replace("for seed in range(3)", "for seed in range(1)")
+    nbclient.NotebookClient(notebook, timeout=300).execute()
+    outputs = [output for cell in code for output in cell.outputs]
+    text = " ".join(output.get("text", "") for output in outputs)
+    rule, policy, deployed = numbers_after("(?:the rule|the policy|ONNX Runtime):", text)
+    assert deployed == policy > 1.1 * rule > 0
+    assert not [output.text for output in outputs if output.get("name") == "stderr"]
 
 
 def numbers_after(phrase, text):

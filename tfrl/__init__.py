@@ -26,6 +26,10 @@ _WITH_TENSORFLOW = {
     "TD3": "algorithms.td3",
     "SAC": "algorithms.sac",
     "DQN": "algorithms.dqn",
+    "IQL": "algorithms.iql",
+    "EarlyStopping": "callbacks",
+    "evaluate_policy": "run.heuristics",
+    "DatasetSampler": "data.dataset_sampler",
     "Baseline": "algorithms.baselines",
     "Agent": "acting.agent",
     "Environments": "acting.environments",
@@ -75,6 +79,12 @@ _WITHOUT_TENSORFLOW = {
     "ActionNoise": "acting.noise",
     "Evaluation": "reporting.evaluation",
     "History": "reporting.history",
+    "Dataset": "data.dataset",
+    "FrozenPolicy": "acting.frozen_policy",
+    "compare_runs": "reporting.comparison",
+    "Comparison": "reporting.comparison",
+    "tune_hyperparameters": "tuning.study",
+    "Tuning": "tuning.study",
     "plot_runs": "reporting.plots",
 }
 _SUBPACKAGES = ("distributed", "ops")
@@ -85,6 +95,7 @@ if TYPE_CHECKING:  # the same names, for editors
     from tfrl.acting.agent import Agent as Agent
     from tfrl.acting.environments import Environments as Environments
     from tfrl.acting.exploration import Exploration as Exploration
+    from tfrl.acting.frozen_policy import FrozenPolicy as FrozenPolicy
     from tfrl.acting.inference import Signature as Signature
     from tfrl.acting.noise import ActionNoise as ActionNoise
     from tfrl.acting.parameter_noise import ParameterNoise as ParameterNoise
@@ -92,6 +103,7 @@ if TYPE_CHECKING:  # the same names, for editors
     from tfrl.algorithms.cdq import CDQ as CDQ
     from tfrl.algorithms.ddpg import DDPG as DDPG
     from tfrl.algorithms.dqn import DQN as DQN
+    from tfrl.algorithms.iql import IQL as IQL
     from tfrl.algorithms.npg import NPG as NPG
     from tfrl.algorithms.off_policy import OffPolicyTrainer as OffPolicyTrainer
     from tfrl.algorithms.on_policy import OnPolicyTrainer as OnPolicyTrainer
@@ -101,6 +113,7 @@ if TYPE_CHECKING:  # the same names, for editors
     from tfrl.algorithms.trpo import TRPO as TRPO
     from tfrl.algorithms.vpg import VPG as VPG
     from tfrl.callbacks import Callback as Callback
+    from tfrl.callbacks import EarlyStopping as EarlyStopping
     from tfrl.callbacks import LiveCurve as LiveCurve
     from tfrl.common.errors import EnvError as EnvError
     from tfrl.common.errors import NumericalError as NumericalError
@@ -113,6 +126,8 @@ if TYPE_CHECKING:  # the same names, for editors
     from tfrl.config.fields import setting as setting
     from tfrl.data.batches import Rollout as Rollout
     from tfrl.data.batches import Transitions as Transitions
+    from tfrl.data.dataset import Dataset as Dataset
+    from tfrl.data.dataset_sampler import DatasetSampler as DatasetSampler
     from tfrl.data.hindsight import Hindsight as Hindsight
     from tfrl.data.minibatches import Plan as Plan
     from tfrl.data.replay import Replay as Replay
@@ -139,11 +154,16 @@ if TYPE_CHECKING:  # the same names, for editors
     from tfrl.models.value_heads import ScalarValueHead as ScalarValueHead
     from tfrl.models.value_heads import ValueHead as ValueHead
     from tfrl.ops.random import Random as Random
+    from tfrl.reporting.comparison import Comparison as Comparison
+    from tfrl.reporting.comparison import compare_runs as compare_runs
     from tfrl.reporting.evaluation import Evaluation as Evaluation
     from tfrl.reporting.history import History as History
     from tfrl.reporting.plots import plot_runs as plot_runs
+    from tfrl.run.heuristics import evaluate_policy as evaluate_policy
     from tfrl.trainer import Trainer as Trainer
     from tfrl.trainer import compiled as compiled
+    from tfrl.tuning.study import Tuning as Tuning
+    from tfrl.tuning.study import tune_hyperparameters as tune_hyperparameters
 else:
     __all__ = sorted(_WITH_TENSORFLOW | _WITHOUT_TENSORFLOW)
 

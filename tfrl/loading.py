@@ -1,6 +1,8 @@
 """Trainers from names, and from stored runs. TensorFlow is imported only once a run has passed its checks."""
 
 import importlib
+import inspect
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, overload
 
@@ -15,6 +17,7 @@ from tfrl.distributed.startup import start_tensorflow
 from tfrl.run.folder import RunFolder
 
 if TYPE_CHECKING:
+    from tfrl.callbacks import Callback
     from tfrl.trainer import Trainer
 
 TrainerT = TypeVar("TrainerT", bound="Trainer")
@@ -32,6 +35,26 @@ def find_trainer_class(algo: str | type) -> "type[Trainer]":
     if not (isinstance(found, type) and issubclass(found, Trainer)):
         raise UsageError(f"{algo} is not a subclass of tfrl.Trainer.")
     return found
+
+
+def find_callbacks(references: Iterable[object]) -> "list[Callback]":
+    """Each is a callback, a list of them, or a class or function that makes those, or the `module:name` of any."""
+    from tfrl.callbacks import Callback
+
+    callbacks = []
+    for reference in references:
+        found = find(reference, "callbacks")
+        if callable(found) and not isinstance(found, Callback):
+            try:
+                inspect.signature(found).bind()
+            except TypeError as error:
+                raise UsageError(f"callbacks: {reference} needs arguments ({error}). Name an instance.") from None
+            found = found()
+        for callback in found if isinstance(found, list | tuple) else [found]:
+            if not isinstance(callback, Callback):
+                raise UsageError(f"callbacks: {reference} gives {callback!r}, which is no tfrl.Callback.")
+            callbacks.append(callback)
+    return callbacks
 
 
 @overload

@@ -23,14 +23,14 @@ from tfrl.cli.train_arguments import TrainArguments, parse_train_arguments
 from tfrl.common.errors import UsageError
 from tfrl.common.streams import GlobalGenerators
 from tfrl.config.base import Config
-from tfrl.config.resolve import resolve
 from tfrl.config.stored.rebuild import check_may_open
 from tfrl.config.stored.trust import untrusted_names
 from tfrl.distributed.job import world
 from tfrl.distributed.launch import launched_rank, launched_size, relaunch
-from tfrl.envs.make import look_up
-from tfrl.loading import find_trainer_class, load
+from tfrl.loading import find_callbacks, find_trainer_class, load
+from tfrl.reporting.columns import check_best_metric
 from tfrl.run.folder import RunFolder
+from tfrl.run.source_run import check_before_starting
 
 if TYPE_CHECKING:
     from tfrl.trainer import Trainer
@@ -52,7 +52,7 @@ def main(arguments: list[str]) -> None:
             return _train_seeds(arguments, parsed, config, workers)
         _launch_ranks(workers, arguments)
         trainer = _new_trainer(parsed, config)
-    _train(trainer, workers if workers > 1 else parsed.workers)
+    _train(trainer, parsed.callbacks, workers if workers > 1 else parsed.workers)
 
 
 def _check_resume(parsed: TrainArguments, run: str) -> int:
@@ -68,13 +68,12 @@ def _check_resume(parsed: TrainArguments, run: str) -> int:
 
 
 def _check_new_run(parsed: TrainArguments, workers: int) -> Config:
-    config = resolve(parsed.config_class, parsed.settings, parsed.preset, workers)
-    if not isinstance(config.env, str):
+    config = check_before_starting(
+        parsed.config_class, parsed.settings, parsed.preset, workers, parsed.resume_if_exists, parsed.trust
+    )
+    if not isinstance(config.env, str | None):
         raise UsageError(f"env must be text, not {config.env!r}.")
-    if (
-        ":" not in config.env and config.env_backend != "envpool"
-    ):  # a user's module may import TensorFlow, which has to wait
-        look_up(config.env.strip())
+    check_best_metric(config, has_own_code=bool(parsed.callbacks) or ":" in parsed.algo)
     if parsed.resume_if_exists and config.run_dir is None:
         raise UsageError("--resume-if-exists needs --run-dir, so that each attempt looks in the same folder.")
     return config
@@ -97,9 +96,12 @@ def _new_trainer(parsed: TrainArguments, config: Config) -> "Trainer":
     try:
         start_tensorflow_quietly()
         trainer_class = find_trainer_class(parsed.algo)
+        find_callbacks(parsed.callbacks)  # a mistake in them must not leave a run behind
         GlobalGenerators.own(config.seed, world().rank)
         settings = {**parsed.settings, "run_dir": run_dir}
-        return trainer_class(preset=parsed.preset, resume_if_exists=parsed.resume_if_exists, **settings)
+        return trainer_class(
+            preset=parsed.preset, resume_if_exists=parsed.resume_if_exists, trust=parsed.trust, **settings
+        )
     except BaseException:
         if config.run_dir is None:
             with contextlib.suppress(OSError):  # unless it is empty
@@ -107,7 +109,7 @@ def _new_trainer(parsed: TrainArguments, config: Config) -> "Trainer":
         raise
 
 
-def _train(trainer: "Trainer", workers: int | None) -> None:
+def _train(trainer: "Trainer", callbacks: list[str], workers: int | None) -> None:
     run_dir = trainer.config.run_dir
     if run_dir is None:
         raise UsageError(
@@ -115,22 +117,26 @@ def _train(trainer: "Trainer", workers: int | None) -> None:
         )
     is_root = trainer.communicator.rank == 0
     try:
-        trainer.train()
+        trainer.train(callbacks=find_callbacks(callbacks))
     except BaseException as error:
         if is_root:
-            _advise_on_resuming(error, run_dir, trainer.steps, workers)
+            _advise_on_resuming(error, run_dir, trainer.steps, callbacks, workers)
         if isinstance(error, SystemExit) and not error.code:
             raise RuntimeError("An environment or a hook called sys.exit before the run was finished.") from error
         raise
     with trainer.communicator.together():  # a simulator may allow no more copies than those of training
         trainer.close()
     if is_root:
-        print(trainer.evaluate())
-        print(f"The run is in {run_dir}, and its SavedModel in {Path(run_dir, 'policy')}")
+        if trainer.config.env is not None:
+            print(trainer.evaluate())
+        export = f", and its SavedModel in {Path(run_dir, 'policy')}" if trainer.config.final_export else ""
+        print(f"The run is in {run_dir}{export}")
     trainer.close()
 
 
-def _advise_on_resuming(error: BaseException, run_dir: str, steps: int, workers: int | None) -> None:
+def _advise_on_resuming(
+    error: BaseException, run_dir: str, steps: int, callbacks: list[str], workers: int | None
+) -> None:
     folder = RunFolder(run_dir)
     was_stopped = isinstance(error, KeyboardInterrupt | SystemExit)
     if not (was_stopped or folder.checkpoints()):
@@ -139,6 +145,8 @@ def _advise_on_resuming(error: BaseException, run_dir: str, steps: int, workers:
     command += [f"--resume={run_dir}"] if run_dir.startswith("-") else ["--resume", run_dir]
     if workers is not None:
         command += ["--workers", str(workers)]
+    if callbacks:
+        command += ["--callbacks", *callbacks]
     state = f"Stopped at step {steps:,}" if was_stopped else "The run has a checkpoint"
     with contextlib.suppress(OSError):  # after SIGHUP there is no terminal
         if untrusted_names(folder.read_config().decoded()):
@@ -153,7 +161,9 @@ def _train_seeds(arguments: list[str], parsed: TrainArguments, config: Config, w
     run_dir = Path(config.run_dir or _reserve_folder(parsed.algo, config))
     status = train_seeds(arguments, list(parsed.seeds), run_dir, workers)
     if status == 0:
-        print(f"To compare them, run: {shlex.join(['python', '-m', 'tfrl.plot', str(run_dir), '--out', 'curves.png'])}")
+        table = shlex.join(["python", "-m", "tfrl.compare", str(run_dir)])
+        plot = shlex.join(["python", "-m", "tfrl.plot", str(run_dir), "--out", "curves.png"])
+        print(f"To compare them, run:\n  {table}\n  {plot}")
         return
     was_a_mistake = status == 2
     if not was_a_mistake:
@@ -164,7 +174,7 @@ def _train_seeds(arguments: list[str], parsed: TrainArguments, config: Config, w
 
 def _reserve_folder(algo: str, config: Config) -> str:
     """A new folder under `runs/`. Only rank 0 makes it."""
-    label = re.sub(r"[^\w.-]+", "-", f"{algo.rpartition(':')[2]}-{str(config.env).rpartition(':')[2]}")
+    label = re.sub(r"[^\w.-]+", "-", f"{algo.rpartition(':')[2]}-{str(config.env or 'dataset').rpartition(':')[2]}")
     stem = f"runs/{label}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
     names = (stem if attempt == 1 else f"{stem}-{attempt}" for attempt in itertools.count(1))
     return next(name for name in names if launched_rank() > 0 or RunFolder(name).reserve())

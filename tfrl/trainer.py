@@ -6,7 +6,7 @@ import functools
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Never, ParamSpec, Protocol, Self, TypeAlias, TypeVar, cast
 
 import gymnasium
 import keras
@@ -16,29 +16,32 @@ import tensorflow as tf
 
 from tfrl.acting.actors import Runtime
 from tfrl.acting.agent import Agent
-from tfrl.acting.behaviours import NoiseSource
 from tfrl.acting.collector import Collector
 from tfrl.acting.environments import Environments
+from tfrl.acting.evaluation import Player, PolicyPlayer
 from tfrl.acting.exploration import Exploration, Explorer, exploring_noise
+from tfrl.acting.frozen_policy import FrozenPolicy
+from tfrl.acting.function_player import FunctionPlayer
 from tfrl.acting.inference import Inference, Signature
 from tfrl.acting.training_episodes import training_episodes
 from tfrl.common.errors import UsageError
 from tfrl.common.messages import notice
 from tfrl.common.stateful import Scope, Stateful
-from tfrl.common.streams import OwnedGlobalGenerators, Stream, derived_seed, generator
-from tfrl.common.types import Arrays, Metrics, Nested, Scalar
+from tfrl.common.streams import OwnedGlobalGenerators, Stream, derived_seed, generator, separate_global_generators
+from tfrl.common.types import Arrays, Metrics, Nested, NoiseSource, Scalar
 from tfrl.common.variables import Variable
-from tfrl.config import base
+from tfrl.config import base, habits
 from tfrl.config.fields import read_count, settings_of
-from tfrl.config.limits import MAX_REPEATS, MAX_VERSION
+from tfrl.config.limits import MAX_VERSION
 from tfrl.config.resolve import StoredSettings
 from tfrl.data import minibatches
 from tfrl.data.batches import Rollout
+from tfrl.data.dataset import Dataset
 from tfrl.data.minibatches import Plan
 from tfrl.distributed.communicator import Communicator
 from tfrl.distributed.job import world
 from tfrl.distributed.mpi_adam import broadcast_variables
-from tfrl.envs.kinds import AnyEnv
+from tfrl.envs.kinds import EnvLike
 from tfrl.envs.task import Task
 from tfrl.envs.workers.advice import WorkerAdvice
 from tfrl.learning import optimizers
@@ -51,9 +54,11 @@ from tfrl.learning.traces import Traces
 from tfrl.models import heads
 from tfrl.models.batch_norm import BatchNormStatistics
 from tfrl.models.factory import LayerT, NetworkFactory, seeded_layers
+from tfrl.models.layers import check_weights_are_finite
 from tfrl.models.networks import Network, Policy
 from tfrl.models.popart import PopArt
 from tfrl.models.targets import Targets
+from tfrl.reporting.columns import check_best_metric
 from tfrl.reporting.evaluation import Evaluation
 from tfrl.reporting.events import Callbacks, TrainingEvents
 from tfrl.reporting.history import History
@@ -63,15 +68,18 @@ from tfrl.reporting.progress import ProgressLog
 from tfrl.reporting.summary import Summary, run_heading
 from tfrl.run.attribute_states import Optimizers, PlainAttributes, Weights, check_schedules_are_present
 from tfrl.run.checkpoints import Checkpoints
-from tfrl.run.evaluator import Evaluator
+from tfrl.run.evaluator import Evaluator, ResetOptions, choose_games
 from tfrl.run.exports import formats
 from tfrl.run.folder import RunFolder
 from tfrl.run.interrupts import Interrupts
 from tfrl.run.loop import Algorithm, Run
+from tfrl.run.pretraining import clone_dataset
 from tfrl.run.registry import StateRegistry
 from tfrl.run.rollouts import RolloutSource
 from tfrl.run.starting import start_run
 from tfrl.run.state import RunState
+from tfrl.run.videos import Videos
+from tfrl.run.warm_start import warm_start
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -118,6 +126,7 @@ class Trainer(WatchedAttributes):
         preset: The name of a recipe of settings.
         resume_if_exists: Continue the run in `run_dir`, if there is one.
         inference_only: Make nothing that only training needs.
+        trust: Import and run the code that the run in `init_from` names.
         **settings: Any field of `Config`. These override the preset.
     """
 
@@ -127,7 +136,7 @@ class Trainer(WatchedAttributes):
         "_state", "_folder", "_envs", "_inventory", "_registry", "_attributes", "_logbook", "_interrupts",
         "_factory", "_targets", "_features", "_batch_norms", "_learner", "_traces",
         "_agent", "_exploration", "_runtime", "_inference", "_prediction_noise",
-        "_rollouts", "_evaluator", "_checkpoints", "_is_constructed",
+        "_rollouts", "_evaluator", "_checkpoints", "_inference_runtime", "_is_constructed",
     )  # fmt: skip
 
     #: A frozen dataclass of settings. Extend it in a subclass, and the new fields become arguments and flags.
@@ -148,20 +157,25 @@ class Trainer(WatchedAttributes):
 
     def __init__(
         self,
-        env: "str | Callable[..., AnyEnv] | AnyEnv | None" = None,
-        *,
+        env: EnvLike | None = None,
+        *others: Never,
         preset: str | StoredSettings | None = None,
         resume_if_exists: bool = False,
         inference_only: bool = False,
+        trust: bool = False,
         **settings: object,
     ) -> None:
+        if others:
+            raise UsageError(habits.POLICY_ARGUMENT)
+        if not isinstance(trust, bool):
+            raise UsageError(f"trust must be True or False, not {trust!r}.")
         given = settings if env is None else settings | {"env": env}
         self.communicator = Communicator() if inference_only else world()
         self.inference_only = inference_only
         self.given_settings = frozenset(given)
         self.stop_training = False
-        config, self._folder, is_resuming, self._envs = start_run(
-            type(self), self.Config, given, preset, resume_if_exists, inference_only, self.communicator
+        config, self._folder, is_resuming, is_new, self._envs = start_run(
+            type(self), self.Config, given, preset, resume_if_exists, inference_only, trust, self.communicator
         )
         self.rng = generator(config.seed, Stream.WEIGHTS)
         self._state = RunState(config)
@@ -175,6 +189,8 @@ class Trainer(WatchedAttributes):
                 optimizers.check_supported(optimizer)
         self._set_up_learning()
         self._set_up_acting()
+        if is_new:
+            self._begin_new_run()
 
         folder = self._folder
         if folder is not None:
@@ -205,6 +221,11 @@ class Trainer(WatchedAttributes):
     def iterations(self) -> int:
         """The calls of `update` so far."""
         return self._state.iterations
+
+    @property
+    def starts_trained(self) -> bool:
+        """Whether the policy has come from `init_from` or `pretrain`."""
+        return self._state.starts_trained
 
     @property
     def env_task(self) -> Task:
@@ -242,7 +263,7 @@ class Trainer(WatchedAttributes):
     @property
     def is_stochastic(self) -> bool:
         """Whether `deterministic=False` can give other actions: the policy is a distribution, or it explores."""
-        explores = self._exploration is not None and self._exploration.is_random(self._state.progress)
+        explores = self._exploration is not None and self._exploration.is_random(self._state.exploration_progress)
         return explores or self.policy.head.policy_noise_size > 0
 
     @property
@@ -273,6 +294,7 @@ class Trainer(WatchedAttributes):
         if not all(isinstance(callback, TrainingEvents) for callback in callbacks):
             raise UsageError("callbacks must be a list of instances of tfrl.Callback.")
         budget = self._read_budget(total_steps, more_steps)
+        check_best_metric(self.config, has_own_code=bool(callbacks) or not type(self).__module__.startswith("tfrl."))
         if self._logbook.logged_steps >= budget:
             if self.communicator.rank == 0:
                 notice(
@@ -293,8 +315,44 @@ class Trainer(WatchedAttributes):
         schedule_end = budget if more_steps is None else max(self.config.total_steps, budget)
         self._state.config = dataclasses.replace(self.config, total_steps=schedule_end)
         self.stop_training = False
-        self._make_run(budget, callbacks, self._make_logs(budget)).train()
+        self._make_run(budget, callbacks, self._folder_logs() + self._progress_logs(budget)).train()
         return self.history.copy()
+
+    def pretrain(
+        self,
+        dataset: Dataset | str | Path,
+        epochs: int | None = None,
+        batch_size: int = 256,
+        learning_rate: float = 1e-3,
+    ) -> list[float]:
+        """Clone a dataset's actions, after fitting the observation statistics to it. Every MPI rank must call this.
+
+        Args:
+            dataset: A `tfrl.Dataset`, or what its `load` takes.
+            epochs: Passes over it. By default 10, or as many as make 3,000 updates.
+            batch_size: Steps in a minibatch. With memory, that is whole episodes of about as many.
+            learning_rate: Adam's, at first. It falls to 0.
+
+        Returns:
+            The mean loss of each pass.
+        """
+        self._check_can_train()
+        losses = self._clone(dataset, epochs, batch_size, learning_rate)
+        self._save_outside_training()
+        return losses
+
+    def log(self, values: Mapping[str, Scalar]) -> None:
+        """Add columns to the log under their own names, as in `trainer.log({"val/profit": 3.5})`.
+
+        From a callback, or after `train`, they join the last row. A name's values in one row are averaged, over MPI
+        ranks too. After `train`, every rank must call this.
+        """
+        self._check_can_train()
+        if not tf.executing_eagerly():
+            raise UsageError("Compiled code cannot call log. Use self.record there.")
+        self._logbook.add_columns(values)
+        if self.steps:
+            self._save_outside_training()
 
     def predict(
         self,
@@ -325,31 +383,76 @@ class Trainer(WatchedAttributes):
         deterministic: bool = True,
         seed: int | None = None,
         video: str | Path | None = None,
+        *,
+        env: EnvLike | None = None,
+        env_kwargs: Mapping[str, object] | None = None,
+        reset_options: ResetOptions | None = None,
     ) -> Evaluation:
         """Run the policy for some fresh episodes. Under MPI, each rank that calls this runs them all.
 
         Args:
             episodes: How many. By default `eval_episodes`, or one for a video.
             deterministic: As for `predict`.
-            seed: The same seed gives the same episodes. By default it is the run's.
+            seed: The same seed gives the same episodes. By default it is `eval_seed`.
             video: An `.mp4`, `.webm` or `.gif` file in which to record them.
+            env: Any environment with matching spaces. By default it is `eval_env`, or else the one of training.
+            env_kwargs: Keyword arguments that override the environment's usual ones.
+            reset_options: The `options` of `reset`, with an entry for each episode.
         """
-        if episodes is None:
-            episodes = self.config.eval_episodes if video is None else 1
-        results = self._evaluator.evaluate(
-            episodes=read_count("episodes", episodes, high=MAX_REPEATS),
-            seed=self.config.seed if seed is None else read_count("seed", seed, low=0),
-            make_noise=None if deterministic else self._noise_source,
-            video=Path(video).expanduser() if video else None,
+        games = choose_games(
+            episodes,
+            default_episodes=1 if video else self.config.eval_episodes,
+            seed=self.config.evaluation_seed if seed is None else seed,
+            reset_options=reset_options,
         )
-        return Evaluation.of(results)
+        kwargs = settings_of(self.Config)["env_kwargs"].read(env_kwargs or {})
+        video_path = Path(video).expanduser() if video else None
+        return Evaluation.of(self._evaluator.evaluate(self._player(deterministic), games, video_path, env, kwargs))
+
+    def record_dataset(
+        self,
+        episodes: int | None = None,
+        deterministic: bool = True,
+        seed: int | None = None,
+        *,
+        function: Callable[..., Nested] | None = None,
+        reset_options: ResetOptions | None = None,
+    ) -> Dataset:
+        """The steps of some episodes in the environment of training. They are never those of an evaluation.
+
+        Args:
+            episodes: How many. By default `eval_episodes`.
+            deterministic: As for `predict`.
+            seed: The same seed gives the same episodes. By default it is the run's.
+            function: What acts in place of the policy, as for `tfrl.evaluate_policy`.
+            reset_options: As for `evaluate`.
+        """
+        seed = self.config.seed if seed is None else seed
+        games = choose_games(episodes, self.config.eval_episodes, seed, reset_options, Stream.RECORDING)
+        player = self._player(deterministic) if function is None else FunctionPlayer(function)
+        return self._evaluator.record(player, games).as_logged().as_dataset(self.env_task)
+
+    def actor(self) -> FrozenPolicy:
+        """A copy of the policy as it is now, to call like `predict`. It is many times quicker on one observation."""
+        agent = self._agent.for_inference()
+        check_weights_are_finite(agent.networks, "the policy cannot be copied")
+        runtime = self._runtime() if agent.state_size == self._agent.state_size else self._inference_runtime()
+        return FrozenPolicy(
+            task=self.env_task,
+            format=agent.input_format,
+            noise_size=agent.head.noise_size,
+            input_names=runtime.input_names,
+            new_actor=runtime.new_actor,
+            weights=agent.current_weights(),
+            noise_source=self._noise_source(generator(self.config.seed, Stream.PREDICTION, self.steps)),
+        )
 
     def export(self, path: str | Path, format: str = "savedmodel", model_version: int | None = None) -> Path:
         """Write the policy for use without tfrl, after checking it against `predict`. This needs no other rank.
 
         Args:
             path: A new folder, or that of an earlier export.
-            format: `savedmodel` or `litert`.
+            format: `savedmodel`, `litert` or `onnx`.
             model_version: Write into the subfolder of this number, as TensorFlow Serving expects.
 
         Returns:
@@ -400,6 +503,12 @@ class Trainer(WatchedAttributes):
         return self._summary().as_html()
 
     if not TYPE_CHECKING:  # a type checker would allow an assignment to any misspelt attribute
+        load = habits.MissingClassAttribute()
+
+        def __getattr__(self, name: str) -> object:
+            if name in habits.ATTRIBUTES:
+                raise habits.missing_attribute(name)
+            return object.__getattribute__(self, name)  # for its own error
 
         def __setattr__(self, name: str, value: object) -> None:
             if name.startswith("_") and name in Trainer.__slots__ and hasattr(self, name):
@@ -445,6 +554,12 @@ class Trainer(WatchedAttributes):
 
     def prepare_training(self, task: Task) -> None:
         """Make what only training needs, such as a replay. An `inference_only` trainer skips this."""
+
+    def begin_run(self) -> None:
+        """Set up what a new run starts with, after any `init_from`. A run that is resumed or loaded skips this."""
+
+    def after_cloning(self) -> None:
+        """`pretrain` has changed the policy, and made every target equal to its model."""
 
     @property
     def needs_infos(self) -> bool:
@@ -523,6 +638,10 @@ class Trainer(WatchedAttributes):
     def update_statistics(self, observations: Nested, mask: np.ndarray) -> None:
         """Move the observation statistics by all ranks' raw `observations`, where `mask` is true."""
         self.policy.preprocessor.observe(observations, mask, self.communicator)
+
+    def fit_statistics(self, observations: Nested) -> None:
+        """Move them by a dataset's raw `observations`, which all ranks have."""
+        self.policy.preprocessor.fit(observations)
 
     # Tools for updating.
 
@@ -680,27 +799,56 @@ class Trainer(WatchedAttributes):
             self._exploration.check_suits(agent.head)
             self._traces.on_forget(self._exploration.forget_traces)
         deployed = agent.for_inference()
-        # These three are made at their first use.
+        # These are made at their first use.
         self._runtime = self._traces.cached(lambda: Runtime(agent))
+        self._inference_runtime = self._traces.cached(lambda: Runtime(deployed))
         self._inference = self._traces.cached(lambda: Inference(deployed, self.signatures(deployed), self.env_task))
         self._prediction_noise = functools.cache(
             lambda: self._noise_source(generator(self.config.seed, Stream.PREDICTION))
         )
-        self._rollouts = None if self.inference_only else self._make_rollout_source()
-        self._evaluator = Evaluator(
-            config=self.config,
-            agent=agent,
-            runtime=self._runtime,
-            envs=self._envs,
-            training_episodes=None if self._rollouts is None else self._rollouts.episodes,
-            interrupts=self._interrupts,
-            communicator=self.communicator,
+        if not self.inference_only:
+            self.prepare_training(self._envs.task)
+        self._rollouts = None if self.inference_only or self.config.is_offline else self._make_rollout_source()
+        if self._envs.has_held_out and not self.inference_only:  # a mistake must not wait for the first evaluation
+            with self.communicator.together(), separate_global_generators():
+                self._envs.for_evaluation().free_index()
+        episodes = None if self._rollouts is None else self._rollouts.episodes
+        self._evaluator = Evaluator(self.config, self._envs, episodes, self._interrupts, self.communicator)
+
+    def _begin_new_run(self) -> None:
+        config = self.config
+        if config.init_from is not None:
+            warm_start(config.init_from, self.env_task, self._inventory, self._registry, self.communicator)
+            self._state.starts_trained = True
+        if self.inference_only:
+            return
+        self.begin_run()
+        if config.pretrain is not None:
+            self._clone(config.pretrain, config.pretrain_epochs)
+
+    def _clone(
+        self, dataset: object, epochs: int | None, batch_size: int = 256, learning_rate: float = 1e-3
+    ) -> list[float]:
+        losses = clone_dataset(
+            self.policy, dataset, self.env_task, self.config, self.communicator, epochs, batch_size, learning_rate
         )
+        self.broadcast_weights()
+        self._targets.move(1.0)
+        self._state.starts_trained = True
+        self.after_cloning()
+        return losses
+
+    def _save_outside_training(self) -> None:
+        if not self._logbook.is_in_use:
+            self._make_run(self.steps, [], self._folder_logs()).save_changes()
+
+    def _player(self, deterministic: bool = True) -> Player:
+        return PolicyPlayer(self._agent, self._runtime, None if deterministic else self._noise_source)
 
     def _make_rollout_source(self) -> RolloutSource:
         config = self.config
-        self.prepare_training(self._envs.task)
-        envs = self._envs.for_training(info_keys=None if self.needs_infos else config.log_info)
+        factory = self._envs.main
+        envs = factory.for_training(info_keys=None if self.needs_infos else config.log_info)
         episodes = training_episodes(Collector(self._agent, envs), config.seed, config.restore_episodes)
         self.register_state("episodes", episodes, episodes.scope)
         explorer = None
@@ -708,7 +856,7 @@ class Trainer(WatchedAttributes):
             explorer = Explorer(self._exploration, self._agent.head, envs.size)
             explorer.warn_of_unsaved()
             self.register_state("exploration", explorer, Scope.PER_ENVIRONMENT)
-        wants_advice = self._envs.could_use_workers and "env_workers" not in self.given_settings
+        wants_advice = factory.could_use_workers and "env_workers" not in self.given_settings
         return RolloutSource(
             state=self._state,
             task=self._envs.task,
@@ -720,7 +868,7 @@ class Trainer(WatchedAttributes):
             interrupts=self._interrupts,
             communicator=self.communicator,
             returns_infos=self.needs_infos,
-            worker_advice=WorkerAdvice(self._envs.recipe.cores) if wants_advice else None,
+            worker_advice=WorkerAdvice(factory.recipe.cores) if wants_advice else None,
         )
 
     def _make_run(self, budget: int, callbacks: Sequence[TrainingEvents[Self]], logs: list[Log]) -> Run:
@@ -732,6 +880,9 @@ class Trainer(WatchedAttributes):
             wants_to_stop=lambda: bool(self.stop_training),
             export=self.export,
         )
+        videos = None
+        if self._folder is not None and self.communicator.rank == 0:
+            videos = Videos(self._folder.path, self._evaluator, self._player())
         return Run(
             algorithm=algorithm,
             budget=budget,
@@ -740,27 +891,33 @@ class Trainer(WatchedAttributes):
             logbook=self._logbook,
             logs=logs,
             callbacks=Callbacks(callbacks, self),
-            evaluator=self._evaluator,
+            evaluate=functools.partial(self._evaluator.evaluate_together, self._player()),
+            videos=videos,
             checkpoints=self._checkpoints,
             inventory=self._inventory,
             interrupts=self._interrupts,
             communicator=self.communicator,
         )
 
-    def _make_logs(self, budget: int) -> list[Log]:
-        if self.communicator.rank > 0:
+    def _folder_logs(self) -> list[Log]:
+        if self._folder is None or self.communicator.rank > 0:
             return []
-        logs = [] if self._folder is None else folder_logs(self._folder.path)
-        if self.config.verbose:
-            runtime = self._runtime().description
-            processes = self._training_rollouts().episodes.collector.envs.description
-            heading = run_heading(self.title, self.env_task, self.communicator.size, self.steps, runtime, processes)
-            logs.append(ProgressLog(heading, self.steps, budget, show_all=self.config.verbose > 1))
-        return logs
+        return folder_logs(self._folder.path, type(self), self.config)
+
+    def _progress_logs(self, budget: int) -> list[Log]:
+        if not self.config.verbose or self.communicator.rank > 0:
+            return []
+        rollouts = self._rollouts
+        runtime = None if rollouts is None else self._runtime().description
+        processes = "" if rollouts is None else rollouts.episodes.collector.envs.description
+        heading = run_heading(self.title, self.env_task, self.communicator.size, self.steps, runtime, processes)
+        unit = "updates" if self.config.is_offline else "steps"
+        return [ProgressLog(heading, self.steps, budget, self.config.verbose > 1, unit)]
 
     def _collect(self) -> object:
         self._traces.forget_if_stale()
-        self._training_rollouts().begin_iteration()
+        if self._rollouts is not None:
+            self._rollouts.begin_iteration()
         self.rng = generator(self.config.seed, Stream.UPDATE, self.iterations, self.communicator.rank)
         return self.collect()
 
@@ -771,7 +928,8 @@ class Trainer(WatchedAttributes):
             metrics = self.update(batch)
         if metrics is not None:
             self.record(metrics)
-        self._training_rollouts().end_iteration()
+        if self._rollouts is not None:
+            self._rollouts.end_iteration()
         return background.is_busy
 
     def _finish_update(self) -> None:
@@ -788,15 +946,16 @@ class Trainer(WatchedAttributes):
 
     def _training_rollouts(self) -> RolloutSource:
         self._check_can_train()
-        assert self._rollouts is not None
+        if self._rollouts is None:
+            raise UsageError("This algorithm learns from a dataset, and steps no environment in training.")
         return self._rollouts
 
     def _noise_source(self, rng: np.random.Generator) -> NoiseSource:
         """What makes actions random outside training."""
         head = self.policy.head
         if self._exploration is None:
-            return lambda observations: head.draw(rng, len(observations[0]))
-        return exploring_noise(self._exploration, head, rng, lambda: self._state.progress)
+            return head.noise_from(rng)
+        return exploring_noise(self._exploration, head, rng, lambda: self._state.exploration_progress)
 
     def _read_budget(self, total_steps: float | None, more_steps: float | None) -> int:
         if total_steps is not None and more_steps is not None:

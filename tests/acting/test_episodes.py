@@ -2,16 +2,19 @@
 
 import numpy as np
 
-from tests.support.agents import collector_and_actor
+from tests.support.agents import agent_and_batch, collector_and_actor
 from tests.support.envs import Counter
+from tfrl.acting.actors import Runtime
 from tfrl.acting.behaviours import PolicySampling, RowGenerators
-from tfrl.acting.evaluation import run_episodes
+from tfrl.acting.evaluation import PolicyPlayer, run_episodes
 from tfrl.acting.training_episodes import LoggedEpisodes
+from tfrl.envs.group import Game
 
 
 def test_evaluation_deals_episodes_out_in_turn_and_waits_for_the_longest():
-    collector, actor = collector_and_actor(Counter((100, 1)), Counter((2, 3)), is_for_evaluation=True)
-    results = run_episodes(collector, actor, seeds=range(4), make_noise=None, before_step=lambda: None)
+    agent, envs = agent_and_batch(Counter((100, 1)), Counter((2, 3)), is_for_evaluation=True)
+    episodes = run_episodes(PolicyPlayer(agent, lambda: Runtime(agent)), envs, list(map(Game, range(4))), lambda: None)
+    results = episodes.played.results
     assert [result.length for result in results] == [100, 2, 1, 3]
     assert [result.total_reward for result in results] == [5050, 3, 1, 6]
 

@@ -10,7 +10,7 @@ import psutil
 
 import tfrl
 from tests.support.envs import SKILLS, Counter, Line, Noise
-from tests.support.simulators import NumpyCorridors, Wander
+from tests.support.simulators import NumpyCorridors, Shop, Wander
 from tests.support.trainers import StopAt, everything, flat, inventory, iterate, small
 from tfrl.distributed import world
 
@@ -228,6 +228,28 @@ def stop_and_finish():
 def resume():
     for run in sys.argv[2:]:
         tfrl.load(run).train(240)
+
+
+def projects():
+    """Held-out evaluation, own columns, cloning, datasets and fine-tuning."""
+
+    class LogsRank(tfrl.Callback):
+        def on_iteration_end(self, trainer, metrics):
+            trainer.log({"val/rank": RANK})
+
+    settings = {"eval_env_kwargs": {"price": 2}, "log_info": ["cost"], "eval_every": 16, "eval_episodes": 3}
+    first = small("DQN", Shop, best_metric="val/rank", run_dir="first", final_export=False, **settings)
+    dataset = first.record_dataset(4, function=lambda observation: 1)
+    first.pretrain(dataset, epochs=2)
+    history = iterate(first, callbacks=[LogsRank()])
+    assert [history[name] for name in ("eval/mean_return", "eval/info/cost", "val/rank")] == [[6], [4], [0.5]]
+    assert same_everywhere(everything(first))
+    for sync in ("gradients", "experience"):
+        second = small("DQN", Shop, init_from="first/checkpoints/best.npz", dataset=dataset, sync=sync)
+        np.testing.assert_array_equal(flat(second.policy.weights), flat(first.policy.weights))
+        np.testing.assert_array_equal(second.replay_dataset().observations, dataset.observations)
+    offline = small("IQL", Shop, dataset=dataset, gradient_steps=2, batch_size=5)
+    assert iterate(offline)["steps"] == [2] and same_everywhere(everything(offline))
 
 
 def fail():

@@ -36,6 +36,10 @@ def test_ranks_have_their_own_workers_vector_environments_and_agents():
     on_ranks(2, "other_simulators")
 
 
+def test_ranks_evaluate_clone_fine_tune_and_learn_offline_together():
+    on_ranks(2, "projects")
+
+
 def test_statistics_adam_threads_early_stops_and_settings_across_two_ranks():
     on_ranks(2, "small_cases")
 

@@ -12,11 +12,15 @@ from tfrl.models.factory import NetworkFactory
 from tfrl.models.heads import StochasticHead
 
 
-def collector_and_actor(*envs, is_for_evaluation=False):
+def agent_and_batch(*envs, is_for_evaluation=False):
     config = PPOConfig(hidden_sizes=(2,))
     task = Task("test", envs[0].observation_space, envs[0].action_space)
     policy = NetworkFactory(config, task).policy(StochasticHead(task.actions, config))
     agent = Agent(policy, recurrent_critic=None, masked=False)
     group = group_of(envs, task, GroupOptions(range(len(envs)), is_for_evaluation))
-    batch = EnvBatch([group], group.observations, task)
+    return agent, EnvBatch([group], group.observations, task)
+
+
+def collector_and_actor(*envs):
+    agent, batch = agent_and_batch(*envs)
     return Collector(agent, batch), Runtime(agent).actor(batch.size)

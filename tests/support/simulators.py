@@ -210,3 +210,31 @@ class Relay(ParallelEnv):
             }
             for agent in self.agents
         }
+
+
+class Shop(gymnasium.Env):
+    """Pays `price` at each of 3 steps, plus any `bonus` from the options of its reset. Its `info` has a cost."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
+
+    def __init__(self, price=1.0, fee=0.0, size=2, render_mode=None):
+        self.observation_space = spaces.Box(-9, 9, (size,))
+        self.action_space = spaces.Discrete(2)
+        self.reward = price - fee
+        self.render_mode = render_mode
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bonus = (options or {}).get("bonus", 0)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        return self.observe(), self.reward + self.bonus, False, self.time == 3, {"cost": self.reward * self.time}
+
+    def observe(self):
+        return self.np_random.uniform(-1, 1, self.observation_space.shape).astype(np.float32)
+
+    def render(self):
+        return np.full((16, 16, 3), 60 * self.time, np.uint8)

@@ -1,11 +1,14 @@
 """Running the agent's graph quickly, with frozen weights: through LiteRT, or as a concrete function."""
 
+import functools
+from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from tfrl.acting.agent import Agent
+from tfrl.acting.litert_actor import LiteRTModel
 from tfrl.common.types import Arrays
 from tfrl.internals import litert
 from tfrl.models.layers import has_convolutions, weights_replaced
@@ -34,36 +37,8 @@ class TensorFlowActor:
         return [output.numpy() for output in self._function(*map(tf.constant, inputs), *self._weights)]
 
 
-class LiteRTActor:
-    """Runs `model`, which was converted from `function`. Its first `input_count` inputs are not weights."""
-
-    def __init__(self, function: ConcreteFunction, model: bytes, input_count: int, batch_size: int) -> None:
-        from ai_edge_litert.interpreter import Interpreter
-
-        with litert.muted():
-            interpreter = Interpreter(model_content=model, num_threads=1)
-            index_by_name = {detail["name"]: detail["index"] for detail in interpreter.get_input_details()}
-            indices = [index_by_name[tensor.op.name] for tensor in function.inputs]
-            for index, tensor in zip(indices[:input_count], function.inputs, strict=False):
-                interpreter.resize_tensor_input(index, [batch_size, *tensor.shape[1:]])
-            interpreter.allocate_tensors()
-        self._input_indices = indices[:input_count]
-        self._weight_indices = indices[input_count:]
-        # Equal outputs share one name, so they are taken in order, which the comparison with TensorFlow confirms.
-        self._output_indices = [detail["index"] for detail in interpreter.get_output_details()]
-        self._set = interpreter.set_tensor
-        self._invoke = interpreter.invoke
-        self._get = interpreter.get_tensor
-
-    def load(self, weights: Arrays) -> None:
-        for index, weight in zip(self._weight_indices, weights, strict=True):
-            self._set(index, weight)
-
-    def __call__(self, inputs: Arrays) -> Arrays:
-        for index, array in zip(self._input_indices, inputs):  # noqa: B905 (the keyword would slow every step)
-            self._set(index, array)
-        self._invoke()
-        return list(map(self._get, self._output_indices))
+def _tensorflow_actor(function: ConcreteFunction, batch_size: int) -> Actor:
+    return TensorFlowActor(function)
 
 
 class Runtime:
@@ -87,17 +62,14 @@ class Runtime:
         self._function = tf.function(act, autograph=False).get_concrete_function(*arguments)
         #: Whether an actor reads nothing but the weights that it was given.
         self.is_self_contained = not (self._function.variables or self._function.captured_inputs)
-        self._litert_model: bytes | None = None
+        #: The names of an actor's inputs, in order.
+        self.input_names = list(specs)
+        #: Makes an actor for a batch size, with no weights yet. With LiteRT, it can be sent to another process.
+        self.new_actor: Callable[[int], Actor] = functools.partial(_tensorflow_actor, self._function)
         self._actors: dict[int, Actor] = {}
         obstacle = self._obstacle_to_litert(agent) or self._convert_to_litert()
         #: Which runtime acts, and why.
         self.description = f"a concrete function, since {obstacle}" if obstacle else "LiteRT"
-
-    def new_actor(self, batch_size: int) -> Actor:
-        """An actor that has no weights yet."""
-        if self._litert_model is None:
-            return TensorFlowActor(self._function)
-        return LiteRTActor(self._function, self._litert_model, len(self._input_specs), batch_size)
 
     def actor(self, batch_size: int, weights: Arrays | None = None) -> Actor:
         """The shared actor for this batch size, with these `weights` or the current ones."""
@@ -122,17 +94,22 @@ class Runtime:
     def _convert_to_litert(self) -> str | None:
         """Convert the graph, or say what went wrong."""
         try:
-            model = litert.convert_function(self._function)
+            model = self._litert_model(litert.convert_function(self._function))
             with litert.muted():
                 agrees = self._agrees_with_tensorflow(model)
         except (litert.ConversionError, RuntimeError, ValueError):
             return "LiteRT cannot run one of the policy's operations"
         if not agrees:
             return "LiteRT's results differ from TensorFlow's"
-        self._litert_model = model
+        self.new_actor = model.new_actor
         return None
 
-    def _agrees_with_tensorflow(self, model: bytes, batch_size: int = 3) -> bool:
+    def _litert_model(self, content: bytes) -> LiteRTModel:
+        count = len(self._input_specs)
+        row_shapes = {tensor.op.name: tensor.shape.as_list()[1:] for tensor in self._function.inputs[:count]}
+        return LiteRTModel(content, row_shapes, [tensor.op.name for tensor in self._function.inputs[count:]])
+
+    def _agrees_with_tensorflow(self, model: LiteRTModel, batch_size: int = 3) -> bool:
         rng = np.random.default_rng(0)
         *inputs, noise = (
             rng.uniform(0, 2, [batch_size, *spec.shape[1:]]).astype(spec.dtype.as_numpy_dtype)
@@ -140,7 +117,7 @@ class Runtime:
         )
         noise -= 1
         noise[0] = 0  # the first row acts deterministically
-        converted = LiteRTActor(self._function, model, len(self._input_specs), batch_size)
+        converted = model.new_actor(batch_size)
         reference = TensorFlowActor(self._function)
         with tf.device("CPU"):  # a GPU may multiply with fewer digits than this comparison needs
             converted.load(self._agent.current_weights())

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl.acting.inputs import InputFormat
 from tfrl.common.types import Arrays, Nested, Tensors
 from tfrl.common.variables import read
 from tfrl.models.heads import Head
@@ -56,6 +57,11 @@ class Agent:
         """Those of the observation's parts, and of the action mask if there is one."""
         mask_dtypes = [np.dtype(bool)] if self.masked else []
         return self.policy.preprocessor.dtypes + mask_dtypes
+
+    @property
+    def input_format(self) -> InputFormat:
+        """What a reader of users' inputs must know."""
+        return InputFormat(self.policy.preprocessor.dtypes, self.state_size)
 
     @property
     def has_critic_keys(self) -> bool:

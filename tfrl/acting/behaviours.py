@@ -10,8 +10,6 @@ from tfrl.common.types import Arrays
 from tfrl.envs.group import Events
 from tfrl.models.heads import Head
 
-#: Maps a batch of observations, as the list of their parts, to the noise that the agent acts with.
-NoiseSource = Callable[[Arrays], np.ndarray]
 #: The fewest steps for which noise is drawn at once.
 NOISE_BLOCK = 32
 

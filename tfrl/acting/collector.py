@@ -3,10 +3,10 @@
 import itertools
 import math
 from collections.abc import Callable, Generator
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from tfrl.acting.agent import Agent
 from tfrl.acting.behaviours import Behaviour
 from tfrl.acting.step_recorder import GroupRecorder
 from tfrl.acting.trajectory import Trajectory
@@ -20,14 +20,26 @@ from tfrl.envs.group import EnvGroup
 Lane = Generator[bool, Arrays | None, None]
 
 
-class Collector:
+class AgentInputs(Protocol):
+    """All that the collector must know about what acts."""
+
+    @property
+    def state_size(self) -> int: ...
+    @property
+    def input_dtypes(self) -> list[np.dtype]: ...
+
+
+AgentT = TypeVar("AgentT", bound=AgentInputs, covariant=True)
+
+
+class Collector(Generic[AgentT]):
     """An agent in a batch of environments, with its memory of each row's episode.
 
     The weights are frozen, each row has its own noise, and the actor always runs on all rows. So a row gets the same
     actions whichever other rows are ready with it.
     """
 
-    def __init__(self, agent: Agent, envs: EnvBatch) -> None:
+    def __init__(self, agent: AgentT, envs: EnvBatch) -> None:
         self.agent = agent
         self.envs = envs
         self.memory = np.zeros((envs.size, agent.state_size), np.float32)
@@ -116,7 +128,7 @@ class Collector:
         is_only_group = group.size == self.envs.size
         has_memory = bool(self.agent.state_size)
         memory = self.memory[rows]
-        action_parts = len(self.agent.actions.parts)
+        action_parts = len(self.envs.task.actions.parts)
         end_time = max_steps
         for time in itertools.count():
             active = group.active

@@ -1,16 +1,26 @@
-"""Running whole episodes to measure a policy."""
+"""Running whole episodes, to measure a policy or to record it."""
 
+import dataclasses
+import sys
 from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tfrl.acting.actors import Actor
-from tfrl.acting.behaviours import NoiseSource, active_among
-from tfrl.acting.collector import Collector
+from tfrl.acting.actors import Actor, Runtime
+from tfrl.acting.agent import Agent
+from tfrl.acting.behaviours import Behaviour, active_among
+from tfrl.acting.collector import AgentInputs, Collector
+from tfrl.acting.trajectory import Steps
 from tfrl.common.errors import NumericalError
-from tfrl.common.types import Arrays
-from tfrl.envs.group import Events
+from tfrl.common.types import Arrays, NoiseSource
+from tfrl.envs.batch import EnvBatch
+from tfrl.envs.group import Events, Game
+from tfrl.envs.kinds import Kind
 from tfrl.envs.scores import EpisodeResult
+from tfrl.models.layers import check_weights_are_finite
+from tfrl.reporting.evaluation import Played, info_totals
+from tfrl.reporting.totals import Totals, merge_totals
 
 #: Steps are checked, and then forgotten, in chunks of this length.
 CHUNK_STEPS = 64
@@ -18,32 +28,61 @@ CHUNK_STEPS = 64
 NoiseFactory = Callable[[np.random.Generator], NoiseSource]
 
 
+class Player(Protocol):
+    """What acts in an evaluation: a policy, or a user's function."""
+
+    def prepare(self, envs: EnvBatch, games_by_env: list[Sequence[Game]]) -> tuple[Collector[AgentInputs], Behaviour]:
+        """A collector for these environments, and the behaviour in which it is to play their games."""
+
+
+class Episodes(NamedTuple):
+    played: Played
+    #: All of their steps, if those were kept.
+    steps: Steps | None
+
+
 def run_episodes(
-    collector: Collector,
-    actor: Actor,
-    seeds: Sequence[int],
-    make_noise: NoiseFactory | None,
-    before_step: Callable[[], None],
-) -> list[EpisodeResult]:
-    """One episode for each seed. They are dealt out to the environments beforehand, so timing changes nothing."""
-    envs = collector.envs
-    count = len(envs.indices)
-    seeds_by_env = [seeds[env::count] for env in range(count)]
-    behaviour = _EpisodeNoise(actor, collector, seeds_by_env, make_noise)
+    player: Player, envs: EnvBatch, games: Sequence[Game], before_step: Callable[[], None], keep_steps: bool = False
+) -> Episodes:
+    """The games are dealt out to the environments beforehand, so timing changes nothing."""
+    shares_options = envs.task.kind is Kind.VECTOR and any(game.options is not None for game in games)
+    count = 1 if shares_options else len(envs.indices)
+    games_by_env = [games[env::count] if env < count else [] for env in range(len(envs.indices))]
+    collector, behaviour = player.prepare(envs, games_by_env)
+    chunk_steps = sys.maxsize if keep_steps else CHUNK_STEPS
     results: list[list[EpisodeResult]] = [[] for _ in range(count)]
-    envs.play(seeds_by_env)
+    infos: Totals = {}
+    envs.play(games_by_env)
     while envs.active_rows().any():
-        for games in collector.collect(behaviour, CHUNK_STEPS, CHUNK_STEPS, before_step).games:
-            for env, result in zip(games.envs, games.results, strict=True):
+        trajectory = collector.collect(behaviour, chunk_steps, chunk_steps, before_step)
+        infos = merge_totals(infos, info_totals(trajectory.infos))
+        for ended in trajectory.games:
+            for env, result in zip(ended.envs, ended.results, strict=True):
                 results[env].append(result)
-    return [results[episode % count][episode // count] for episode in range(len(seeds))]
+    in_order = [results[number % count][number // count] for number in range(len(games))]
+    return Episodes(Played(in_order, infos), trajectory.steps if keep_steps else None)
+
+
+@dataclasses.dataclass(frozen=True)
+class PolicyPlayer:
+    """A `Player` with the agent's present weights. Without `make_noise` it is deterministic."""
+
+    agent: Agent
+    runtime: Callable[[], Runtime]
+    make_noise: NoiseFactory | None = None
+
+    def prepare(self, envs: EnvBatch, games_by_env: list[Sequence[Game]]) -> tuple[Collector[AgentInputs], Behaviour]:
+        check_weights_are_finite(self.agent.networks, "the policy cannot be evaluated")
+        collector = Collector(self.agent, envs)
+        seeds_by_env = [[game.seed for game in games] for games in games_by_env]
+        return collector, _EpisodeNoise(self.runtime().actor(envs.size), collector, seeds_by_env, self.make_noise)
 
 
 class _EpisodeNoise:
     """A `Behaviour` in which each episode has its own source of noise, or none."""
 
     def __init__(
-        self, actor: Actor, collector: Collector, seeds_by_env: list[Sequence[int]], make_noise: NoiseFactory | None
+        self, actor: Actor, collector: Collector[Agent], seeds_by_env: list[list[int]], make_noise: NoiseFactory | None
     ) -> None:
         self._actor = actor
         self._make_noise = make_noise
@@ -51,7 +90,7 @@ class _EpisodeNoise:
         self._dtypes = collector.agent.input_dtypes
         self._rows_per_env = collector.envs.task.rows_per_env
         self._noise = np.zeros((collector.envs.size, collector.agent.head.noise_size), np.float32)
-        self._seeds_left = [list(seeds) for seeds in seeds_by_env]
+        self._seeds_left = seeds_by_env
         self._sources: dict[int, NoiseSource] = {}
 
     def choose_noise(self, rows: slice, time: int, active: np.ndarray | None, observations: Arrays) -> None:

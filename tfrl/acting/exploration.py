@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from tfrl.acting.actors import Actor, Runtime
-from tfrl.acting.behaviours import NoiseSource, RowGenerators, active_among
+from tfrl.acting.behaviours import RowGenerators, active_among
 from tfrl.acting.noise import ActionNoise
 from tfrl.acting.parameter_noise import ParameterNoise
 from tfrl.common.errors import UsageError
 from tfrl.common.plain_data import find_unsaved, load_plain_state, plain_state, warn_of_unsaved
 from tfrl.common.stateful import Stateless
-from tfrl.common.types import Arrays, State
+from tfrl.common.types import Arrays, NoiseSource, State
 from tfrl.envs.group import Events
 from tfrl.models.heads import Head
 from tfrl.models.off_policy_heads import OffPolicyHead

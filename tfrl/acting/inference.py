@@ -9,14 +9,10 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from tfrl.acting.agent import Agent
-from tfrl.acting.behaviours import NoiseSource
-from tfrl.acting.inputs import InputReader
+from tfrl.acting.predictor import Predictor
 from tfrl.common.errors import UsageError, suggestion
-from tfrl.common.types import Arrays, Nested, Tensors
-from tfrl.envs.skills import as_one_of
+from tfrl.common.types import Arrays, NamedArrays, Nested, NoiseSource, Tensors
 from tfrl.envs.task import Task
-
-NamedArrays = dict[str, np.ndarray]
 
 
 class Signature(NamedTuple):
@@ -43,12 +39,14 @@ class Inference:
 
     def __init__(self, agent: Agent, other_signatures: Mapping[str, Signature], task: Task) -> None:
         self.agent = agent
-        self._one_of = task.one_of
-        self._reader = InputReader(agent, task)
+        self._predictor = Predictor(task, agent.input_format, agent.head.noise_size)
+        self._reader = self._predictor.reader
         specs = agent.input_specs(with_critic_keys=False)
         self._signatures = {"serving_default": Signature(self._act_deterministically, specs, agent.networks)}
         if agent.head.policy_noise_size:
             self._signatures["sample"] = Signature(self._act_by_sampling, specs, agent.networks)
+        if agent.head.has_distribution:
+            self._signatures["distribution"] = Signature(self._describe_distribution, specs, agent.networks)
         for name, signature in other_signatures.items():
             if name in ("serving_default", "sample", "act"):
                 raise UsageError(f"The signature {name!r} is tfrl's own. Give yours another name.")
@@ -109,20 +107,16 @@ class Inference:
         noise_source: NoiseSource | None,
     ) -> tuple[Nested, np.ndarray | None]:
         """The action in the environment's own types, and the next state."""
+        return self._predictor.predict(self._act_on_arrays, observation, state, mask, previous, noise_source)
+
+    def _act_on_arrays(self, inputs: NamedArrays) -> tuple[Arrays, np.ndarray | None]:
+        outputs = self.run("act", inputs)
+        return [outputs[part.name] for part in self.agent.actions.parts], outputs.get("next_state")
+
+    def _describe_distribution(self, inputs: Tensors) -> Tensors:
         agent = self.agent
-        inputs = self._reader.read(observation, state, previous, self._signatures["act"].specs)
-        if noise_source is None:
-            noise = np.zeros((inputs.rows, agent.head.noise_size), np.float32)
-        else:
-            noise = noise_source([inputs.arrays[part.name] for part in agent.observations.parts])
-        outputs = self.run("act", inputs.arrays | self._reader.read_mask(mask, inputs) | {"noise": noise})
-        parts = [outputs[part.name].astype(part.env_dtype) for part in agent.actions.parts]
-        next_state = outputs.get("next_state")
-        if not inputs.batch_shape:
-            return self._action_in_row(parts, 0), None if next_state is None else next_state[0]
-        if self._one_of is not None:  # its actions have different shapes, so a batch of them is a list
-            return [self._action_in_row(parts, row) for row in range(inputs.rows)], next_state
-        return agent.actions.join(parts), next_state
+        outputs, _ = agent.policy.step(agent.observation_in(inputs), agent.state_of(agent.policy, inputs.get("state")))
+        return agent.head.describe_distribution(outputs, inputs.get("action_mask"))
 
     def _act(self, inputs: Tensors) -> Tensors:
         decision = self.agent.act(inputs, inputs["noise"])
@@ -141,12 +135,3 @@ class Inference:
 
     def _batch_size(self, inputs: Tensors) -> tf.Tensor:
         return tf.shape(inputs[self.agent.policy.layout.parts[0].name])[0]
-
-    def _action_in_row(self, parts: Arrays, row: int) -> Nested:
-        layout = self.agent.actions
-        # The ellipsis keeps a Box of shape () an array.
-        values = [
-            array[row] if part.is_discrete else array[row, ...] for part, array in zip(layout.parts, parts, strict=True)
-        ]
-        action = layout.join(values)
-        return action if self._one_of is None else as_one_of(action)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from tfrl.acting.agent import Agent
 from tfrl.common.errors import UsageError
 from tfrl.common.types import Nested
 from tfrl.envs.bounds import fits_float32
@@ -30,9 +29,19 @@ class Inputs(NamedTuple):
         return self.batch_shape[0] if self.batch_shape else 1
 
 
+class InputFormat(NamedTuple):
+    """What a policy takes, beyond what its task says."""
+
+    #: Of each part of an observation.
+    dtypes: list[np.dtype]
+    state_size: int
+
+
 class InputReader:
-    def __init__(self, agent: Agent, task: Task) -> None:
-        self._agent = agent
+    def __init__(self, task: Task, format: InputFormat) -> None:
+        self._format = format
+        by_part = zip(task.observations.parts, format.dtypes, strict=True)
+        self._float64_parts = {part.name for part, dtype in by_part if dtype == np.float64}
         self._task = task
         self._one_of = task.one_of
         self._is_trial = task.is_trial
@@ -41,24 +50,22 @@ class InputReader:
         self, observation: Nested, state: npt.ArrayLike | None, previous: Mapping[str, Nested], wanted: Container[str]
     ) -> Inputs:
         """An observation with its state and, for a trial, the `previous_*` arguments. Parts not `wanted` are zeros."""
-        agent = self._agent
+        parts = self._task.observations.parts
         observation = self._with_previous(observation, state, previous)
         given_parts = [
-            part
-            for part in agent.observations.parts
-            if part.name in wanted and (not self._is_trial or part.path[0] in observation)
+            part for part in parts if part.name in wanted and (not self._is_trial or part.path[0] in observation)
         ]
-        given = _read_parts(given_parts, observation, agent.policy.preprocessor.float64_parts)
+        given = read_parts(given_parts, observation, self._float64_parts)
         arrays = {}
-        for part, dtype in zip(agent.observations.parts, agent.input_dtypes, strict=False):
+        for part, dtype in zip(parts, self._format.dtypes, strict=True):
             array = given.arrays.get(part.name)
             arrays[part.name] = np.zeros((given.rows, *part.shape), dtype) if array is None else array.astype(dtype)
         arrays["state"] = self._read_state(state, given)
         return Inputs(arrays, given.batch_shape, observation)
 
     def read_action(self, action: Nested, batch_shape: tuple[int, ...]) -> dict[str, np.ndarray]:
-        parts = self._agent.actions.parts
-        given = _read_parts(parts, self._in_tuple_form(action))
+        parts = self._task.actions.parts
+        given = read_parts(parts, self._in_tuple_form(action))
         if given.batch_shape != batch_shape:
             raise UsageError(
                 f"The observations have the batch shape {batch_shape}, and the actions {given.batch_shape}."
@@ -66,11 +73,11 @@ class InputReader:
         return {part.name: given.arrays[part.name].astype(part.dtype) for part in parts}
 
     def read_mask(self, mask: Nested, inputs: Inputs) -> dict[str, np.ndarray]:
-        if not self._agent.masked:
+        if not self._task.has_masks:
             if mask is not None:
                 raise UsageError("action_mask would be ignored: this policy was trained without action_masks.")
             return {}
-        reader = MaskReader(self._agent.actions, self._task.mask_path)
+        reader = MaskReader(self._task.actions, self._task.mask_path)
         if mask is None and self._task.mask_path is not None:
             mask = reader.in_observation(inputs.observation)
         if mask is None:
@@ -96,7 +103,7 @@ class InputReader:
         return {"observation": observation} | given
 
     def _read_state(self, state: npt.ArrayLike | None, observations: Inputs) -> np.ndarray:
-        size = self._agent.state_size
+        size = self._format.state_size
         if state is None:
             return np.zeros((observations.rows, size), np.float32)
         if not size:
@@ -115,7 +122,7 @@ class InputReader:
         return action if self._one_of is None else as_tuple(action, self._one_of)
 
 
-def _read_parts(parts: list[Part], value: Nested, float64_parts: Container[str] = ()) -> Inputs:
+def read_parts(parts: list[Part], value: Nested, float64_parts: Container[str] = ()) -> Inputs:
     """The float64 arrays of one nested value, of a nested batch, or of a list of nested values."""
     is_nested = bool(parts[0].path)
     is_list_of_values = is_nested and isinstance(value, list) and bool(value) and isinstance(value[0], dict | tuple)

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfrl.acting.agent import Agent
 from tfrl.common.types import Arrays
 from tfrl.data.batches import Rollout
+from tfrl.data.logged_steps import LoggedSteps
 from tfrl.data.padding import pad_steps
 from tfrl.envs.episode_log import EpisodeStart
 from tfrl.envs.infos import InfoColumn, join_rows
@@ -31,6 +32,14 @@ class Steps(NamedTuple):
     truncated: np.ndarray
     mask: np.ndarray
     episode_steps: np.ndarray
+
+    def as_logged(self) -> LoggedSteps:
+        """Those of whole episodes, with the rows end to end."""
+        ends = self.terminated | self.truncated
+        every_step = LoggedSteps(
+            self.observations, self.env_actions, ends, self.terminated, self.rewards, self.next_observations
+        )
+        return every_step.select(self.mask)
 
 
 class Games(NamedTuple):

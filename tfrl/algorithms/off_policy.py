@@ -13,6 +13,7 @@ from tfrl.acting.inference import Signature
 from tfrl.acting.noise import make_action_noise
 from tfrl.acting.parameter_noise import ADAPT_EVERY, ParameterNoise
 from tfrl.algorithms.actor_critic import ActorCritic
+from tfrl.algorithms.anchor import Anchor, Pull
 from tfrl.common.errors import UsageError
 from tfrl.common.messages import notice
 from tfrl.common.stateful import Scope
@@ -21,11 +22,13 @@ from tfrl.common.types import Array, Arrays, Metrics, Nested, Scalar, Tensors
 from tfrl.common.variables import read
 from tfrl.config.off_policy import OffPolicyConfig
 from tfrl.data.batches import Rollout, Transitions
+from tfrl.data.dataset import Dataset, as_dataset
+from tfrl.data.logged_steps import transitions_of
 from tfrl.data.replay import Replay
 from tfrl.data.replay_sampler import ReplaySampler
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.task import Task
-from tfrl.learning.hook_errors import explain_trace_errors
+from tfrl.learning.hook_errors import evaluate_loss, explain_trace_errors
 from tfrl.models import heads
 from tfrl.models.factory import NetworkFactory
 from tfrl.models.networks import Critic, Policy
@@ -132,6 +135,12 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         """The least critic's Q of one raw observation and action, or of batches, in the environment's units."""
         return self.call_signature("q_value", observation, action=action)["q_value"]
 
+    def replay_dataset(self) -> Dataset:
+        """A copy of all steps in the replay. Under MPI every rank must call this."""
+        if self.inference_only:
+            raise UsageError("This trainer holds only its networks. Load it without inference_only or best.")
+        return self._replay_sampler.logged_steps().as_dataset(self.env_task)
+
     # What the family builds.
 
     def build_networks(self, factory: NetworkFactory, head: heads.Head) -> None:
@@ -159,6 +168,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         #: The observations and actions of one fixed batch, on which metrics are logged.
         self._reference_batch: tuple[Nested, Array] | None = None
         self._earlier_weights = None
+        self._anchor = Anchor(self.config.cloning_steps)
         self.parameter_noise = None
         if distance := self.config.param_noise:
             self._parameter_noise_sigma = tf.Variable(distance, trainable=False, dtype=tf.float32)
@@ -184,6 +194,19 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         """Make the replay."""
         self._replay_sampler = ReplaySampler(self.config, task, self.policy, self.communicator)
         self.register_state("replay", self._replay_sampler, Scope.PER_ENVIRONMENT)
+
+    def begin_run(self) -> None:
+        """Fill the replay with any `dataset`."""
+        if self.config.dataset is not None:
+            steps = transitions_of(as_dataset(self.config.dataset, "dataset"), self.env_task)
+            self._replay_sampler.add_logged(steps)
+            if not self.starts_trained:
+                self.fit_statistics(self.env_task.observations.join(steps.observations))
+
+    def after_cloning(self) -> None:
+        """Untrained critics would soon undo the cloning, so the policy is pulled toward it for `cloning_steps`."""
+        self._anchor.drop_at(self.policy, self.steps)
+        self._earlier_weights = None
 
     @property
     def needs_infos(self) -> bool:
@@ -231,14 +254,14 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
     def _learn_one_round(self, progress: Scalar) -> None:
         for samples in self._replay_sampler.sample_round(self.rng):
             seeds = self.rng.integers(2**62, size=len(samples.rewards))
-            self._learn(samples._replace(progress=progress), seeds)
+            self._learn(samples._replace(progress=progress), seeds, self._anchor.pull(self.steps))
         if self.config.target_update == "round":
             self.move_targets(self.config.tau)
         if self.parameter_noise is not None:
             self._adapt_parameter_noise(self.parameter_noise)
 
     @compiled
-    def _learn(self, samples: Transitions, seeds: tf.Tensor) -> None:
+    def _learn(self, samples: Transitions, seeds: tf.Tensor, pull: Pull | None) -> None:
         """One update for each minibatch of `samples`, which are `[update, batch, ...]`."""
         updates = seeds.shape[0]
         delay = self.config.policy_delay
@@ -246,13 +269,13 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         def critic_step(index: tf.Tensor) -> Transitions:
             batch = samples.map_steps(lambda values: values[index])._replace(random=Random(seeds[index]))
             batch = self._with_targets(self._process_and_scale(batch))
-            self.minimize(lambda: self.critic_loss(batch), self.critic_variables, self.critic_optimizer)
+            self.minimize(lambda: self._critic_objective(batch, pull), self.critic_variables, self.critic_optimizer)
             self._update_count.assign_add(1)
             return batch
 
         def policy_step(batch: Transitions) -> None:
             if self.policy_variables:
-                self.minimize(lambda: self.policy_objective(batch), self.policy_variables, self.policy_optimizer)
+                self.minimize(lambda: self._policy_objective(batch, pull), self.policy_variables, self.policy_optimizer)
             if self.config.target_update == "step":
                 self.move_targets(self.config.tau)
 
@@ -272,6 +295,26 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
             ops.repeat(updates // delay, policy_delay_cycle)
         else:
             ops.repeat(updates, one_update)
+
+    def _critic_objective(self, batch: Transitions, pull: Pull | None) -> tuple[tf.Tensor, Metrics]:
+        """A policy without variables of its own is its critic."""
+        if pull is None or self.policy_variables:
+            return self.critic_loss(batch)
+        return self._with_pull(evaluate_loss("critic_loss", lambda: self.critic_loss(batch)), batch, pull)
+
+    def _policy_objective(self, batch: Transitions, pull: Pull | None) -> tuple[tf.Tensor, Metrics]:
+        if pull is None:
+            return self.policy_objective(batch)
+        return self._with_pull(evaluate_loss("policy_loss", lambda: self.policy_objective(batch)), batch, pull)
+
+    def _with_pull(
+        self, result: tuple[tf.Tensor, Metrics], batch: Transitions, pull: Pull
+    ) -> tuple[tf.Tensor, Metrics]:
+        """As in TD3+BC (Fujimoto and Gu, 2021), the pull grows with the size of Q, so that it suits any rewards."""
+        loss, metrics = result
+        size_of_q = tf.maximum(tf.reduce_mean(tf.abs(self.popart.normalize(batch.targets))), 1.0)
+        cloning_loss = pull.loss(self.policy, batch)
+        return loss + size_of_q * cloning_loss, metrics | {"cloning_loss": cloning_loss}
 
     def _with_targets(self, batch: Transitions) -> Transitions:
         """The batch with its `targets`, by which PopArt has moved."""
@@ -325,7 +368,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
     def row_metrics(self) -> Metrics:
         config = self.config
         metrics = super().row_metrics()
-        metrics["epsilon"] = config.epsilon_at(self.steps / config.total_steps)
+        metrics["epsilon"] = config.epsilon_at(1.0 if self.starts_trained else self.steps / config.total_steps)
         if config.action_noise in ("gaussian", "ou"):
             metrics["action_noise_sigma"] = config.action_noise_scale
         if self.communicator.rank == 0 and read(self._update_count) > 0:

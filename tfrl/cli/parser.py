@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tfrl.common.errors import UsageError, suggestion
+from tfrl.config.fields import Setting
 
 _FLAG = re.compile(r"--[\w-]+")
 #: Values such as -1e3, -inf and -1,1, which argparse would take for flags.
@@ -57,6 +58,17 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See {self.prog} --help.")
+
+
+def named_numbers(arguments: Sequence[str]) -> dict[str, float]:
+    """From arguments such as `heuristic=180`."""
+    numbers = {}
+    for argument in arguments:
+        name, _, number = argument.rpartition("=")
+        if not name:
+            raise UsageError(f"{argument!r} must be a name and a number, as in heuristic=180.")
+        numbers[name] = Setting(name, float, optional=False, default=None).read(number)
+    return numbers
 
 
 def _normalized(argument: str) -> str:

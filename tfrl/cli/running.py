@@ -4,13 +4,12 @@ import gc
 import os
 import sys
 import time
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
 from tfrl.common.errors import EnvError, NumericalError, UsageError, WriteError
-from tfrl.common.messages import native_stderr_muted
 from tfrl.common.streams import GlobalGenerators
+from tfrl.config.stored.encoding import is_unimportable
 from tfrl.config.stored.rebuild import check_may_open
 from tfrl.distributed.job import world
 from tfrl.distributed.launch import launched_rank, run_alone
@@ -24,23 +23,24 @@ if TYPE_CHECKING:
 
 
 def start_tensorflow_quietly() -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     world()  # MPI's own errors must be seen
-    with native_stderr_muted(), warnings.catch_warnings():
-        start_tensorflow()
+    start_tensorflow()
     gc.freeze()
 
 
-def open_for_inference(run: str, trust: bool, best: bool) -> "Trainer":
-    """The networks of a stored run, in a process that needs no MPI."""
+def open_for_inference(run: str, trust: bool, best: bool, env: str | None = None) -> "Trainer":
+    """The networks of a stored run, in a process that needs no MPI. `env` stands in for any that cannot be imported."""
     run_alone()
     stored = RunFolder(run).read_config()
-    check_may_open(stored, run, trust)
+    given: dict[str, object] = {}
+    if env is not None:
+        given = {"eval_env": None, "env": env} if is_unimportable(stored.settings["env"]) else {"eval_env": None}
+    check_may_open(stored, run, trust, given)
     start_tensorflow_quietly()
     GlobalGenerators.own(stored.settings["seed"])
-    return load(run, trust=trust, inference_only=True, best=best)
+    return load(run, trust=trust, inference_only=True, best=best, algo=None, **given)
 
 
 def run_command(main: Callable[[list[str]], None]) -> NoReturn:

@@ -4,6 +4,7 @@ The global generators of NumPy and Python, which some environments draw from, ar
 """
 
 import contextlib
+import dataclasses
 import enum
 import random
 import threading
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfrl.common.types import State
+from tfrl.common.types import Arrays, State
 
 #: Hold this to keep other threads' trainers from touching the global generators.
 GLOBAL_GENERATORS_LOCK = threading.RLock()
@@ -25,12 +26,13 @@ class Stream(enum.IntEnum):
     ACTING = 2
     UPDATE = 3
     EVALUATION = 4
-    PERIODIC_EVALUATION = 5
     PREDICTION = 6
     REPORTING = 7
     BATCH = 8
     GLOBAL = 9
     WORKER = 10
+    RECORDING = 11
+    CLONING = 12
 
 
 def generator(seed: int, purpose: Stream, *indices: int) -> np.random.Generator:
@@ -46,6 +48,28 @@ def derived_seed(seed: int, purpose: Stream, *indices: int) -> int:
 
 def _seed_sequence(seed: int, purpose: Stream, indices: tuple[int, ...]) -> np.random.SeedSequence:
     return np.random.SeedSequence(seed, spawn_key=(int(purpose), *indices))
+
+
+@dataclasses.dataclass(frozen=True)
+class PolicyNoise:
+    """The noise of a policy's own distribution: Gaussian columns, Gumbel columns, and then zeros up to `size`."""
+
+    rng: np.random.Generator
+    normal_count: int
+    gumbel_count: int
+    size: int
+
+    def __call__(self, observations: Arrays) -> np.ndarray:
+        return self.draw(len(observations[0]))
+
+    def draw(self, rows: int) -> np.ndarray:
+        noise = np.zeros((rows, self.size), np.float32)
+        if self.normal_count:
+            noise[:, : self.normal_count] = self.rng.standard_normal((rows, self.normal_count), np.float32)
+        if self.gumbel_count:
+            columns = slice(self.normal_count, self.normal_count + self.gumbel_count)
+            noise[:, columns] = self.rng.gumbel(size=(rows, self.gumbel_count))
+        return noise
 
 
 class GlobalGenerators:

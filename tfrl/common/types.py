@@ -1,5 +1,6 @@
 """Names for the kinds of values that parts pass to each other."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,9 @@ Info: TypeAlias = dict[str, Any]
 
 #: One array for each part of an observation or an action, in order.
 Arrays: TypeAlias = list[np.ndarray]
+NamedArrays: TypeAlias = dict[str, np.ndarray]
+#: Maps a batch of observations, as the list of their parts, to the noise that the agent acts with.
+NoiseSource: TypeAlias = Callable[[Arrays], np.ndarray]
 #: A NumPy array in Python, and a tensor in compiled code.
 Array: TypeAlias = "np.ndarray | tf.Tensor"
 Scalar: TypeAlias = "float | np.number | np.ndarray | tf.Tensor"

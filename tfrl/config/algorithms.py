@@ -1,6 +1,6 @@
 """The built-in algorithms by name, as far as they are known without TensorFlow."""
 
-from tfrl.config import off_policy, on_policy
+from tfrl.config import off_policy, offline, on_policy
 from tfrl.config.base import Config
 
 #: Each name that `--algo` takes, with its settings. The trainer class is `tfrl.<NAME>`.
@@ -14,4 +14,5 @@ ALGORITHMS: dict[str, type[Config]] = {
     "td3": off_policy.TD3Config,
     "sac": off_policy.SACConfig,
     "dqn": off_policy.DQNConfig,
+    "iql": offline.IQLConfig,
 }

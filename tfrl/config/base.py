@@ -1,11 +1,13 @@
 """The settings that every trainer has."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from tfrl.common.errors import UsageError
 from tfrl.common.types import Scalar
 from tfrl.config.fields import Needs, setting, settings_of
+from tfrl.config.habits import POLICY_ARGUMENT
 from tfrl.config.limits import MAX_ENV_WORKERS, MAX_ENVS, MAX_REPEATS, MAX_WIDTH
 
 OPTIMIZERS = ("adam", "adamw", "adamax", "adagrad", "lion", "nadam", "rmsprop", "sgd")
@@ -18,9 +20,16 @@ NAMED_OPTIMIZER = Needs(
     "an optimizer given by name, since a Keras optimizer brings its own rate",
     lambda config: isinstance(config.optimizer, str),
 )
+#: The settings that decide on which episodes a run is evaluated, and those that then pick its best policy.
+EVALUATION_SETTINGS = ("eval_env", "eval_env_kwargs", "eval_seed")
+BEST_POLICY_SETTINGS = (*EVALUATION_SETTINGS, "best_metric", "best_mode")
 #: Settings that do not change what is learned, so they may differ when a run is resumed.
 CHANGEABLE_ON_RESUME = frozenset(
     [
+        *BEST_POLICY_SETTINGS,
+        "video_every",
+        "track",
+        "final_export",
         "run_dir",
         "verbose",
         "log_every",
@@ -57,7 +66,9 @@ class Config:
     """Settings of every trainer."""
 
     #: The task that is used when none is given.
-    quick_task: ClassVar[str] = "CartPole-v1"
+    quick_task: ClassVar[str | None] = "CartPole-v1"
+    #: Whether the algorithm learns from a dataset alone. Its steps are then updates.
+    is_offline: ClassVar[bool] = False
     #: How dense layers start: orthogonal, or uniform within 1/sqrt(inputs).
     dense_init: ClassVar[Literal["orthogonal", "uniform"]] = "orthogonal"
 
@@ -105,6 +116,16 @@ class Config:
     seed: int = setting(0, "The root of every random stream.", low=0)
     num_envs: int = setting(8, "Copies of the environment, over all workers.", low=1, high=MAX_ENVS)
     gamma: float = setting(0.99, "The discount factor.", low=0, high=1)
+
+    init_from: str | None = setting(None, "Start with the networks of this run, snapshot or checkpoint file.")
+    pretrain: object = setting(None, "Start by cloning the actions of this dataset: an .npz file or a Minari id.")
+    pretrain_epochs: int | None = setting(
+        None,
+        "Passes over that dataset. Unset: 10, or as many as make 3,000 updates.",
+        low=1,
+        high=MAX_REPEATS,
+        needs=Needs("pretrain", lambda config: config.pretrain is not None),
+    )
 
     policy: object = setting(None, "Your own complete policy: a Keras model, or module:name.")
     encoder: object = setting(
@@ -161,6 +182,14 @@ class Config:
         None, "Steps between evaluations; 0 is never. Unset: a tenth of total_steps, at least 5,000.", low=0
     )
     eval_episodes: int = setting(10, "Episodes in each evaluation.", low=1, high=MAX_REPEATS)
+    eval_env: object = setting(None, "The environment of evaluations, given as env is. Unset: env.")
+    eval_env_kwargs: dict[str, Any] = setting({}, "Its keyword arguments, as JSON. They override env_kwargs.")
+    eval_seed: int | None = setting(0, "Picks the episodes of evaluations. none: the run's seed does.", low=0)
+    best_metric: str = setting("eval/mean_return", "The logged column that picks the best policy.")
+    best_mode: Literal["max", "min"] = setting("max", "Whether its largest or its least value is the best.")
+    video_every: int = setting(0, "Steps between videos of an episode, in the run folder; 0 is never.", low=0)
+    track: Literal["mlflow", "wandb"] | None = setting(None, "Send the settings, the log and the export to a tracker.")
+    final_export: bool = setting(True, "Write a SavedModel into the run folder when training ends.")
     checkpoint_every: int | None = setting(
         None, "Steps between checkpoints; 0 saves only on stopping. Unset: every three minutes.", low=0
     )
@@ -181,10 +210,19 @@ class Config:
         """`eval_every`, with its unset value decided."""
         return max(self.total_steps // 10, 5000) if self.eval_every is None else self.eval_every
 
+    @property
+    def evaluation_seed(self) -> int:
+        """`eval_seed`, with its unset value decided."""
+        return self.seed if self.eval_seed is None else self.eval_seed
+
     def check(self) -> None:
         """Raise `UsageError` if settings contradict each other. Extend this to check your own."""
-        if self.run_dir is not None and not self.run_dir.strip():
-            raise UsageError("run_dir is empty. If it comes from a shell variable, set that.")
+        for name in ("run_dir", "init_from", "pretrain", "eval_env"):
+            if isinstance(value := getattr(self, name), str) and not value.strip():
+                raise UsageError(f"{name} is empty. If it comes from a shell variable, set that.")
+        names = [name for name in (self.env, self.policy) if isinstance(name, str)]
+        if any(re.fullmatch(r"(Mlp|Cnn|MultiInput)(Lstm)?Policy", name) for name in names):
+            raise UsageError(POLICY_ARGUMENT)
         if not isinstance(self.env, str | None) and not callable(self.env) and self.env_kwargs:
             raise UsageError("env_kwargs cannot reach an environment that is already made. Pass an id or a function.")
         if self.env_backend != "gymnasium" and not isinstance(self.env, str | None):

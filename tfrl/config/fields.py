@@ -29,6 +29,11 @@ class Needs(NamedTuple):
     holds: Callable[[Any], object]
 
 
+def unused(reason: str) -> Needs:
+    """For an inherited setting that an algorithm has no use for."""
+    return Needs(f"another algorithm: {reason}", lambda config: False)
+
+
 def setting(
     default: T,
     help: str = "",
@@ -133,7 +138,7 @@ class Setting:
             return self._within_limits(self._read_number(int, value))
         if typing.get_origin(kind) is Literal or (self.names and isinstance(value, str) and ":" not in value):
             return self._read_choice(value)
-        return value
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     def _read_number(self, kind: type, value: object) -> float:
         wanted = "a whole number" if kind is int else "a number"

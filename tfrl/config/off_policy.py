@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from tfrl.common.errors import UsageError
 from tfrl.config.base import BUILT_IN_NETWORK, Activation, CriticConfig, scheduled
-from tfrl.config.fields import Needs, setting
+from tfrl.config.fields import Needs, setting, unused
 from tfrl.config.limits import MAX_BATCH_STEPS, MAX_REPEATS, check_batch_steps
 from tfrl.config.optional import OptionalSettings
 
@@ -13,15 +13,11 @@ BUILT_IN_CRITIC = Needs("the built-in critic", lambda config: config.critic is N
 HER = Needs("her", lambda config: config.her)
 
 
-def _unused(reason: str) -> Needs:
-    return Needs(f"another algorithm: {reason}", lambda config: False)
-
-
 @dataclass(frozen=True)
 class OffPolicyConfig(CriticConfig):
     """Settings of DDPG, CDQ, TD3, SAC and DQN."""
 
-    quick_task: ClassVar[str] = "Pendulum-v1"
+    quick_task: ClassVar[str | None] = "Pendulum-v1"
     dense_init: ClassVar[Literal["orthogonal", "uniform"]] = "uniform"
     #: Updates per collected step while `gradient_steps` is unset.
     updates_per_step: ClassVar[float] = 1.0
@@ -36,7 +32,13 @@ class OffPolicyConfig(CriticConfig):
 
     buffer_size: int = setting(1_000_000, "Observations that the replay holds, over all workers.", low=2)
     replay_buffer: object = setting(None, "Your own replay: a class like tfrl.ReplayBuffer, or an instance.")
-    learning_starts: int = setting(1000, "Steps of uniform actions before the first update.", low=0)
+    dataset: object = setting(None, "Fill the replay with this dataset first: an .npz file or a Minari id.")
+    learning_starts: int = setting(
+        1000, "Steps before the first update, in which an untrained policy acts uniformly. With a dataset: 0.", low=0
+    )
+    cloning_steps: int = setting(
+        20_000, "Steps after pretraining over which a pull toward the cloned policy fades.", low=0
+    )
     train_freq: int = setting(50, "Steps of each environment in a round.", low=1, high=MAX_BATCH_STEPS)
     whole_episodes: bool = setting(False, "Update only between episodes, for a system that cannot pause in one.")
     overlap_updates: bool = setting(
@@ -154,19 +156,19 @@ class SACConfig(OffPolicyConfig):
     """Settings of SAC."""
 
     action_noise: object = "none"
-    clip_targets: bool = setting(False, needs=_unused("rewards do not bound SAC's targets, so give target_range"))
+    clip_targets: bool = setting(False, needs=unused("rewards do not bound SAC's targets, so give target_range"))
     initial_temperature: float = setting(0.2, "The entropy weight at the start.", above=0)
     target_entropy: float | None = setting(None, "The entropy to hold. Unset: minus the number of action values.")
 
 
-_NO_POLICY = _unused("DQN's only network is its critic")
+_NO_POLICY = unused("DQN's only network is its critic")
 
 
 @dataclass(frozen=True)
 class DQNConfig(OffPolicyConfig):
     """Settings of DQN."""
 
-    quick_task: ClassVar[str] = "CartPole-v1"
+    quick_task: ClassVar[str | None] = "CartPole-v1"
     updates_per_step: ClassVar[float] = 0.25
 
     total_steps: int = 300_000
@@ -179,10 +181,10 @@ class DQNConfig(OffPolicyConfig):
     duelling: bool = setting(False, "Split Q into a value and advantages.", needs=BUILT_IN_CRITIC)
     policy: object = setting(None, needs=_NO_POLICY)
     policy_l2: float = setting(0.0, needs=_NO_POLICY)
-    critic_keys: tuple[str, ...] = setting((), needs=_unused("DQN acts by its critic"))
-    action_layer: int = setting(0, needs=_unused("DQN's critic takes no action"))
-    action_noise: object = setting("none", needs=_unused("DQN's actions are discrete, so use epsilon"))
-    critic_learning_rate: float | None = setting(None, needs=_unused("DQN has one network, so use learning_rate"))
+    critic_keys: tuple[str, ...] = setting((), needs=unused("DQN acts by its critic"))
+    action_layer: int = setting(0, needs=unused("DQN's critic takes no action"))
+    action_noise: object = setting("none", needs=unused("DQN's actions are discrete, so use epsilon"))
+    critic_learning_rate: float | None = setting(None, needs=unused("DQN has one network, so use learning_rate"))
 
     @property
     def builds_a_network(self) -> bool:

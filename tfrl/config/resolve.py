@@ -10,6 +10,7 @@ from tfrl.common.errors import UsageError, suggestion
 from tfrl.config.algorithms import ALGORITHMS
 from tfrl.config.base import Config, is_env_instance
 from tfrl.config.fields import settings_of
+from tfrl.config.habits import KEYWORDS
 from tfrl.config.presets import preset_values
 
 ConfigT = TypeVar("ConfigT", bound=Config)
@@ -27,14 +28,17 @@ def resolve(
     given: Mapping[str, object],
     preset: str | StoredSettings | None = None,
     workers: int = 1,
+    inherited: Mapping[str, object] | None = None,
 ) -> ConfigT:
-    """The config for the user's settings, over those of a preset, over the defaults."""
+    """The config for the user's settings, over any `inherited` from `init_from`, over a preset's, over the defaults."""
     _check_config_class(config_class)
     given = read_settings(config_class, given)
     values: dict[str, Any] = (
         preset_values(preset, config_class, given) if isinstance(preset, str) else {**(preset or {})}
     )
-    values |= given
+    if given.get("dataset") is not None and "learning_starts" in settings_of(config_class):
+        values["learning_starts"] = 0
+    values |= {**(inherited or {}), **given}
     if values.get("env") is None:
         values["env"] = config_class.quick_task
     _choose_batch_sizes(config_class, values, given, workers)
@@ -65,6 +69,8 @@ def unknown_setting(name: str, known: Iterable[str], as_flag: bool = False) -> U
     def spelt(setting: str) -> str:
         return "--" + setting.replace("_", "-") if as_flag else setting
 
+    if advice := KEYWORDS.get(name):
+        return UsageError(f"{spelt(name)} is Stable-Baselines3's. {advice}")
     if owners := [algo for algo, config_class in ALGORITHMS.items() if name in settings_of(config_class)]:
         return UsageError(f"This algorithm would ignore {spelt(name)}, which is for {', '.join(owners)}. Remove it.")
     kind = "flag" if as_flag else "setting"
@@ -81,7 +87,7 @@ def _choose_batch_sizes(
     """
     known = settings_of(config_class)
     is_one_instance = is_env_instance(given.get("env"))
-    if is_one_instance:
+    if is_one_instance and given.get("eval_env") is None and not config_class.is_offline:
         values.setdefault("eval_every", 0)
     if "num_envs" not in given:
         usual_envs = values.get("num_envs", known["num_envs"].default)

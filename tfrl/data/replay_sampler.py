@@ -7,13 +7,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.common.errors import UsageError
-from tfrl.common.types import State
+from tfrl.common.types import Arrays, State
 from tfrl.config.off_policy import OffPolicyConfig
 from tfrl.config.references import find
 from tfrl.data.batches import Rollout, Transitions, step_fields
 from tfrl.data.hindsight import Hindsight
+from tfrl.data.logged_steps import LoggedSteps
 from tfrl.data.regroup import regroup
 from tfrl.data.replay import Replay, ReplayBuffer, ReplayFormat
+from tfrl.data.replayed_datasets import as_rollouts, steps_in_rings
 from tfrl.distributed.communicator import Communicator
 from tfrl.distributed.machine import memory_limit
 from tfrl.envs.infos import join_rows
@@ -40,7 +42,8 @@ class ReplaySampler:
         if not isinstance(config, OffPolicyConfig):
             raise UsageError("A ReplaySampler needs the off-policy settings. Extend tfrl.OffPolicyTrainer.Config.")
         self._config = config
-        self._time_limit = task.time_limit
+        self._task = task
+        self._head = policy.head
         self._preprocessor = policy.preprocessor
         self._communicator = communicator
         self._is_central = config.sync == "experience"
@@ -62,10 +65,11 @@ class ReplaySampler:
         if self._is_built_in:
             self._check_holds_an_episode()
         self.check_memory(config.total_steps)
-        own_rings = len(learning_ranks.share(config.num_envs)) * task.rows_per_env
+        own_envs = learning_ranks.share(config.num_envs)
+        self._own_rings = range(own_envs.start * task.rows_per_env, own_envs.stop * task.rows_per_env)
         only_collects = self._is_central and communicator.rank > 0
         #: `None` on a rank that only collects.
-        self.buffer = None if only_collects else self._make_buffer(source, own_rings)
+        self.buffer = None if only_collects else self._make_buffer(source, len(self._own_rings))
 
     def check(self, rollout: Rollout) -> None:
         """Refuse a rollout that relabelling would contradict."""
@@ -80,6 +84,30 @@ class ReplaySampler:
             rollout = _concatenate(shares) if shares else rollout
         if self.buffer is not None:
             self.buffer.add(rollout)
+
+    def add_logged(self, steps: LoggedSteps) -> None:
+        """Every rank calls this with all of a dataset's steps, and keeps its share."""
+        fullest_ring = max(len(ends) + int(ends.sum()) + 2 for ends in np.array_split(steps.ends, self._ring_count))
+        if self._is_built_in and fullest_ring > self._capacity:
+            raise UsageError(
+                f"buffer_size={self._config.buffer_size:,} cannot hold the dataset, and part of it would be lost. "
+                f"Raise it to {fullest_ring * self._ring_count:,}, plus the steps that you will collect."
+            )
+        if self.buffer is not None:
+            stored_actions = self._head.from_environment(list(map(tf.constant, steps.actions))).numpy()
+            for rollout in as_rollouts(steps, stored_actions, self._task, self._ring_count, self._own_rings):
+                self.buffer.add(rollout)
+
+    def logged_steps(self) -> LoggedSteps:
+        """All that the ranks keep. Every rank calls this."""
+        if not self._is_built_in:
+            raise UsageError("Only tfrl's own replay, or a subclass of it, can be made into a dataset.")
+        rings = [ring for share in self._communicator.gather_all(self.state()) for ring in share]
+
+        def env_actions(stored: np.ndarray) -> Arrays:
+            return [part.numpy() for part in self._head.for_environment([tf.constant(stored)])]
+
+        return steps_in_rings(rings, self._task, env_actions)
 
     def sample(self, rng: np.random.Generator, minibatches: int = 1) -> Transitions:
         """This rank's share of some minibatches, end to end, in the dtypes that networks take."""
@@ -106,7 +134,7 @@ class ReplaySampler:
         """Refuse a budget whose replay would not fit on one machine, since rank 0 gathers it to save it."""
         buffer_size = self._config.buffer_size
         record_bytes = self._format.record.itemsize
-        episodes = total_steps // (self._time_limit or total_steps)
+        episodes = total_steps // (self._task.time_limit or total_steps)
         needed = min(buffer_size, total_steps + episodes) * record_bytes
         available = memory_limit()
         if self._is_built_in and needed > available:
@@ -148,7 +176,7 @@ class ReplaySampler:
 
     def _check_holds_an_episode(self) -> None:
         config = self._config
-        episode_length = self._time_limit or 1
+        episode_length = self._task.time_limit or 1
         least = (episode_length + 1) * self._ring_count
         if config.buffer_size < least:
             raise UsageError(

@@ -1,11 +1,14 @@
 """Starting TensorFlow: the right Keras, and this rank's share of the machine."""
 
+import contextlib
 import functools
 import os
 import warnings
+from collections.abc import Iterator
 
 from tfrl.common.errors import UsageError
 from tfrl.common.garbage import garbage_collection_paused
+from tfrl.common.messages import native_stderr_muted
 from tfrl.distributed.communicator import Communicator
 from tfrl.distributed.job import world
 from tfrl.distributed.machine import core_count, usable_cores
@@ -18,11 +21,12 @@ def start_tensorflow() -> None:
         communicator = world()
     except UsageError:  # evaluating and exporting need no MPI, and training will meet this error again
         communicator = Communicator()
-    with garbage_collection_paused():
+    with _quietly(), garbage_collection_paused():
         _import_libraries()
     try:
-        _share_cores(communicator)
-        _share_gpus(communicator)
+        with _quietly():
+            _share_cores(communicator)
+            _share_gpus(communicator)
     except RuntimeError:
         if communicator.size > 1:
             warnings.warn(
@@ -30,6 +34,14 @@ def start_tensorflow() -> None:
                 "Put `from tfrl import Trainer` before the first tensor or model is made.",
                 stacklevel=2,
             )
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Leave out TensorFlow's start-up lines, unless the user has asked for them with its own variable."""
+    level = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with contextlib.nullcontext() if level == "0" else native_stderr_muted(), warnings.catch_warnings():
+        yield
 
 
 def _import_libraries() -> None:

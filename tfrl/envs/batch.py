@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from tfrl.common.types import Arrays
-from tfrl.envs.group import EnvGroup
+from tfrl.envs.group import EnvGroup, Game
 from tfrl.envs.kinds import Kind, set_attribute
 from tfrl.envs.task import Task
 from tfrl.envs.workers.remote_group import WorkerGroup
@@ -73,8 +73,8 @@ class EnvBatch:
     def begin(self, seeds: Mapping[int, int]) -> None:
         self._ask("begin", self._by_group(seeds))
 
-    def play(self, seeds: Sequence[Sequence[int]]) -> None:
-        self._ask("play", [(seeds[envs.start : envs.stop],) for envs in self.env_ranges])
+    def play(self, games: Sequence[Sequence[Game]]) -> None:
+        self._ask("play", [(games[envs.start : envs.stop],) for envs in self.env_ranges])
 
     def rerun(self, logs: Mapping[int, object]) -> list[int]:
         lost_by_group = self._ask("rerun", self._by_group(logs))

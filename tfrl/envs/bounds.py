@@ -47,3 +47,12 @@ def centre_and_radius(part: Part) -> tuple[np.ndarray, np.ndarray]:
             "Wrap the environment in gymnasium.wrappers.RescaleAction(env, -1, 1)."
         )
     return centre, radius
+
+
+def outside_box(part: Part, values: np.ndarray) -> np.ndarray:
+    """Which rows of a batch lie outside a part's bounds by more than rounding. A discrete part has none that do."""
+    if part.is_discrete:
+        return np.zeros(len(values), bool)
+    flat = values.reshape(len(values), -1)
+    slack = 1e-6 * np.maximum(np.abs(flat), 1)
+    return np.asarray(((flat < part.box.low.ravel() - slack) | (flat > part.box.high.ravel() + slack)).any(1))

@@ -69,11 +69,13 @@ class SeededPool(VectorEnv):
         self.spec = gymnasium.envs.registration.EnvSpec(name, max_episode_steps=settings.max_episode_steps)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Nested, Info]:
+        if options:
+            raise UsageError("EnvPool takes no reset_options. Remove them, or use env_backend=gymnasium.")
         if seed is not None:
             self._pool = self._with_seed(seed % (2**31 - self.num_envs))  # each environment adds its index, in 32 bits
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*precision lowered by casting")
-            return self._pool.reset(options=options)
+            return self._pool.reset()
 
     def step(self, actions: Nested) -> tuple[Nested, Nested, Nested, Nested, Info]:
         return self._pool.step(actions)

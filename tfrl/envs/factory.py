@@ -31,11 +31,13 @@ class EnvFactory:
     Training has this rank's share of the indices below `num_envs`, and evaluation has indices from there on.
     """
 
-    def __init__(self, config: Config, communicator: Communicator, inference_only: bool) -> None:
+    def __init__(self, config: Config, communicator: Communicator, inference_only: bool, first_index: int = 0) -> None:
+        """`first_index` is the least for evaluation, where another factory's copies have the ones before it."""
         self.recipe = EnvRecipe.of(config, cores=communicator.threads or core_count())
         self.is_closed = False
         self._config = config
         self._communicator = communicator
+        self._first_index = first_index
         self._supervision = Supervision(config.env_timeout, config.env_restarts, config.seed)
         #: What is to be closed. A finalizer holds this dict, and so must not be given the factory.
         self._open: dict[str, EnvBatch | AnyEnv] = {}
@@ -79,9 +81,10 @@ class EnvFactory:
         num_envs = config.num_envs
         if self.has_one_instance and self.task.kind is not Kind.VECTOR and num_envs > self._communicator.size:
             raise UsageError(f"num_envs={num_envs} needs more than one instance. {PASS_A_FUNCTION}, or set num_envs=1.")
-        if self.has_one_instance and config.eval_every != 0:
+        if self.has_one_instance and config.eval_env is None and (config.eval_every != 0 or config.video_every):
             raise UsageError(
-                f"Evaluating during training needs a second instance. {PASS_A_FUNCTION}, or set eval_every=0."
+                f"Evaluating or filming during training needs a second instance. {PASS_A_FUNCTION}, give an "
+                "eval_env, or set eval_every=0 and video_every=0."
             )
         batch = self._make_batch(GroupOptions(self._communicator.share(num_envs), info_keys=info_keys))
         if self.task.compute_reward is not None and isinstance(self._first, gymnasium.Env):
@@ -104,26 +107,34 @@ class EnvFactory:
         batch = self._open.get("evaluation")
         if not (isinstance(batch, EnvBatch) and (len(batch.indices) == count or self._is_evaluation_size_fixed)):
             self._close("evaluation")
-            batch = self._make_batch(GroupOptions(self._evaluation_indices(count), is_for_evaluation=True))
+            batch = self._make_batch(self._evaluation_options(self._evaluation_indices(count)))
             self._open["evaluation"] = batch
         self._is_evaluation_size_fixed |= fix_size
         return batch
 
     def make_for_video(self, **extra_kwargs: object) -> AnyEnv:
-        """One more copy, which the caller closes. Idle ones are closed first, since a simulator may allow only one."""
-        self._close("first")
-        if not self._is_evaluation_size_fixed:
-            self._close("evaluation")
-        return self.recipe.make(self._video_index(), 1, **extra_kwargs)
+        """One more copy, which the caller closes."""
+        return self.recipe.make(self.free_index(), 1, **extra_kwargs)
 
     def video_batch(self, env: AnyEnv) -> EnvBatch:
         """A batch around that copy, with whatever attributes the evaluation's have been given."""
-        options = GroupOptions([self._video_index()] * (self.fixed_size or 1), is_for_evaluation=True)
+        options = self._evaluation_options([self._next_index()] * (self.fixed_size or 1))
         group = group_of([env], self.task, options)
         batch = EnvBatch([group], group.observations, self.task)
         if isinstance(evaluation := self._open.get("evaluation"), EnvBatch):
             batch.set_attributes(evaluation.attributes[:1])
         return batch
+
+    def free_index(self) -> int:
+        """Close the idle copies, since a simulator may allow only a few, and return an index that no copy has."""
+        self._close("first")
+        if not self._is_evaluation_size_fixed:
+            self._close("evaluation")
+        return self._next_index()
+
+    def check_distinct_from(self, other: "EnvFactory") -> None:
+        if self._first.unwrapped is other._first.unwrapped:
+            raise UsageError(f"The evaluation's environment is the one that trains. {PASS_A_FUNCTION}, anew each time.")
 
     def close(self) -> None:
         """Close every copy that was made here. Evaluation makes new ones."""
@@ -139,9 +150,13 @@ class EnvFactory:
         """The ranks take them in turn, since each can have any number of copies."""
         ranks = self._communicator
         first = self._config.num_envs + ranks.rank + (ranks.size if self._has_goal_copy else 0)
+        first = max(first, self._first_index)
         return range(first, first + count * ranks.size, ranks.size)
 
-    def _video_index(self) -> int:
+    def _evaluation_options(self, indices: Sequence[int]) -> GroupOptions:
+        return GroupOptions(indices, is_for_evaluation=True, info_keys=self._config.log_info)
+
+    def _next_index(self) -> int:
         evaluation = self._open.get("evaluation")
         in_use = len(evaluation.indices) if isinstance(evaluation, EnvBatch) else 0
         return self._evaluation_indices(in_use + 1)[-1]
@@ -248,7 +263,7 @@ class EnvFactory:
         if is_supervised:  # a timed step in this process could hang or crash
             return Placement(min(count, MAX_AUTO_WORKERS))
         if "first" not in self._open:
-            self._open["first"] = self.recipe.make(self._video_index())
+            self._open["first"] = self.recipe.make(self._next_index())
         try:
             cost = time_a_step(self._open["first"], self.task)
         finally:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.common.types import Arrays
+from tfrl.common.types import Arrays, Info
 from tfrl.envs.episode_log import EpisodeLog, EpisodeStart
 from tfrl.envs.infos import InfoEntry
 from tfrl.envs.scores import EpisodeResult
@@ -40,6 +40,13 @@ class Events(NamedTuple):
 
 #: A reward for every row, any events, and what was read from `info`. A named tuple would slow every step.
 StepResult = tuple[np.ndarray, Events | None, list[InfoEntry]]
+
+
+class Game(NamedTuple):
+    """What one game of an evaluation is reset with."""
+
+    seed: int
+    options: Info | None = None
 
 
 class GroupOptions(NamedTuple):
@@ -102,8 +109,8 @@ class EnvGroup:
         """Reset some environments for training, each with its seed."""
         raise NotImplementedError
 
-    def play(self, seeds: Sequence[Sequence[int]]) -> None:
-        """Begin an evaluation, in which each environment plays a game for each of its seeds and is then inactive."""
+    def play(self, games: Sequence[Sequence[Game]]) -> None:
+        """Begin an evaluation, in which each environment plays its games and is then inactive."""
         raise NotImplementedError
 
     def rerun(self, logs: Mapping[int, Sequence[EpisodeLog]]) -> list[int]:

@@ -4,7 +4,7 @@ import contextlib
 import enum
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from pettingzoo import ParallelEnv
 
 AnyEnv: TypeAlias = "gymnasium.Env | VectorEnv | ParallelEnv"
+#: What a user gives as an environment: an id, a function that makes one, or an object.
+EnvLike: TypeAlias = str | Callable[..., object] | gymnasium.Env | VectorEnv
 
 OLD_GYM = (
     "This environment follows the old gym API. Port it to gymnasium.Env, where reset returns "

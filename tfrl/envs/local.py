@@ -7,10 +7,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from tfrl.common.types import Arrays, State
+from tfrl.common.types import Arrays, Info, State
 from tfrl.envs.actions import action_splitter
 from tfrl.envs.episode_log import EpisodeLog, EpisodeStart, row_checksum
-from tfrl.envs.group import Ends, EnvGroup, Events, GroupOptions, StepResult
+from tfrl.envs.group import Ends, EnvGroup, Events, Game, GroupOptions, StepResult
 from tfrl.envs.infos import InfoEntry, InfoReader
 from tfrl.envs.kinds import AnyEnv, get_attribute, has_attribute, set_attribute
 from tfrl.envs.observations import ObservationWriter
@@ -55,10 +55,10 @@ class LocalGroup(EnvGroup, Generic[EnvT]):
         self._running: list[int] = []
         #: Each paused environment, and whether it has been reset already.
         self._paused: dict[int, bool] = {}
-        #: In an evaluation, the seeds of the games that each environment has yet to begin.
-        self._seeds_left: list[collections.deque[int]] = []
+        #: In an evaluation, the games that each environment has yet to begin.
+        self._games_left: list[collections.deque[Game]] = []
 
-    def _reset(self, env: int, seed: int | None) -> bool:
+    def _reset(self, env: int, seed: int | None, options: Info | None = None) -> bool:
         """Start an episode. Returns whether a new game began, and not just the next life of the same one."""
         raise NotImplementedError
 
@@ -106,10 +106,13 @@ class LocalGroup(EnvGroup, Generic[EnvT]):
             self._reset(env, seed)
         self._unpause(list(seeds))
 
-    def play(self, seeds: Sequence[Sequence[int]]) -> None:
-        self._seeds_left = [collections.deque(its_seeds) for its_seeds in seeds]
+    def play(self, games: Sequence[Sequence[Game]]) -> None:
+        self._games_left = list(map(collections.deque, games))
         self._running = []
-        self.begin({env: its_seeds.popleft() for env, its_seeds in enumerate(self._seeds_left) if its_seeds})
+        playing = [env for env, its_games in enumerate(games) if its_games]
+        for env in playing:
+            self._reset(env, *self._games_left[env].popleft())
+        self._unpause(playing)
 
     def rerun(self, logs: Mapping[int, Sequence[EpisodeLog]]) -> list[int]:
         lost = []
@@ -151,8 +154,8 @@ class LocalGroup(EnvGroup, Generic[EnvT]):
             is_new_game = self._reset(episode.env, None)
             if not is_new_game:
                 return False
-        if seeds := self._seeds_left[episode.env]:
-            self._reset(episode.env, seeds.popleft())
+        if games := self._games_left[episode.env]:
+            self._reset(episode.env, *games.popleft())
         else:
             self._running.remove(episode.env)
         return True
@@ -206,6 +209,11 @@ class LocalGroup(EnvGroup, Generic[EnvT]):
                 return False
             if finished or any(abs(rewards[row] - reward) > 1e-9 for row, reward in logged_rewards.items()):
                 return False
+
+
+def reset_arguments(seed: int | None, options: Info | None) -> Info:
+    """An environment's `reset` need not have a parameter for options that it is never given."""
+    return {"seed": seed} if options is None else {"seed": seed, "options": dict(options)}
 
 
 def _generator_state(generator: np.random.Generator | np.random.RandomState) -> State:

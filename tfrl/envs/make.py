@@ -62,6 +62,8 @@ class EnvRecipe:
     def takes(self, keyword: str) -> bool:
         """Whether what makes the environment accepts a keyword. An id is taken to."""
         source = look_up(self.env.strip()) if isinstance(self.env, str) and self.env_backend != "envpool" else self.env
+        if is_env_instance(source):
+            return False
         try:
             if callable(source):
                 _check_kwargs(source, {keyword})

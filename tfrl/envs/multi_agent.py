@@ -11,7 +11,7 @@ import numpy as np
 from tfrl.common.errors import UsageError
 from tfrl.common.types import Arrays, Info, Nested
 from tfrl.envs.group import GroupOptions, StepResult
-from tfrl.envs.local import Finished, LocalGroup, RowEnd, Stepped
+from tfrl.envs.local import Finished, LocalGroup, RowEnd, Stepped, reset_arguments
 from tfrl.envs.observations import BadObservation
 from tfrl.envs.scores import EpisodeResult, reward_as_float, success_in
 from tfrl.envs.task import Task
@@ -44,7 +44,7 @@ class MultiAgentGroup(LocalGroup["ParallelEnv"]):
         self._update_active()  # agents can leave and join at any step
         return result
 
-    def _reset(self, env: int, seed: int | None) -> bool:
+    def _reset(self, env: int, seed: int | None, options: Info | None = None) -> bool:
         if self.on_turn:
             self.on_turn(env)
         if seed is None:
@@ -52,7 +52,7 @@ class MultiAgentGroup(LocalGroup["ParallelEnv"]):
         else:
             # The environment's generator has the plain seed, and later seeds must be independent of it.
             self._seed_generators[env] = np.random.default_rng([seed, 0, 1])
-        observations, infos = self.envs[env].reset(seed=seed)
+        observations, infos = self.envs[env].reset(**reset_arguments(seed, options))
         self._episodes[env] = _Episode()
         self._admit(env, self.envs[env].agents, observations, infos)
         if not self._episodes[env].rows:

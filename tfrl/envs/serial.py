@@ -10,7 +10,7 @@ from tfrl.common.errors import UsageError
 from tfrl.common.types import Arrays, Info
 from tfrl.envs.group import GroupOptions
 from tfrl.envs.kinds import OLD_GYM
-from tfrl.envs.local import Finished, LocalGroup, RowEnd, Stepped
+from tfrl.envs.local import Finished, LocalGroup, RowEnd, Stepped, reset_arguments
 from tfrl.envs.observations import BadObservation
 from tfrl.envs.scores import EpisodeResult, Scorekeeper, reward_as_float, success_in
 from tfrl.envs.task import Task
@@ -32,10 +32,10 @@ class SerialGroup(LocalGroup[gymnasium.Env]):
         self._scorekeepers = [Scorekeeper(env) for env in envs]
         self._episodes = [_Episode(self._max_length) for _ in envs]
 
-    def _reset(self, env: int, seed: int | None) -> bool:
+    def _reset(self, env: int, seed: int | None, options: Info | None = None) -> bool:
         if self.on_turn:
             self.on_turn(env)
-        match self.envs[env].reset(seed=seed):
+        match self.envs[env].reset(**reset_arguments(seed, options)):
             case tuple((observation, dict(info))):
                 pass
             case _:

@@ -115,10 +115,15 @@ class Part:
 
     def holds(self, array: np.ndarray) -> bool:
         """Whether `array` is whole numbers that this part, which is not of floats, can take."""
-        flat = array.reshape(-1, self.size)
+        return bool(self.holds_rows(array.reshape(-1, self.size)).all())
+
+    def holds_rows(self, flat: np.ndarray) -> np.ndarray:
+        """The same for each row of `[rows, entries]`."""
         low, high = self.integer_range
-        is_whole = flat.dtype.kind != "f" or np.all(flat == np.round(flat))
-        return bool(is_whole and np.all((low <= flat) & (flat <= high)))
+        is_held = (low <= flat) & (flat <= high)
+        if flat.dtype.kind == "f":
+            is_held &= flat == np.round(flat)
+        return np.asarray(is_held.all(1))
 
     def pick(self, value: Nested) -> Nested:
         """This part of a nested value."""

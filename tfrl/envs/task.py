@@ -68,10 +68,6 @@ class Task(Stateless):
     def of(cls, env: AnyEnv, config: Config) -> Self:
         """The task of an environment that was made from `config`."""
         kind = kind_of(env)
-        observation_space, action_space = _spaces_of(env)
-        mask_path = _mask_path(observation_space, config)
-        if mask_path is not None:
-            observation_space = space_without(observation_space, mask_path)
         trials = next((wrapper for wrapper in wrappers_of(env) if isinstance(wrapper, Trials)), None)
         one_of = next((wrapper.one_of for wrapper in wrappers_of(env) if isinstance(wrapper, OneOfAsTuple)), None)
 
@@ -84,14 +80,10 @@ class Task(Stateless):
             limit = time_limit(env) or (None if inner is None else time_limit(inner))
             if kind is Kind.MULTI_AGENT:
                 limit = config.max_episode_steps or limit
-            return cls(
-                name=_name_of(env if inner is None else inner),
-                observation_space=observation_space,
-                action_space=_narrowed(action_space, config.action_low, config.action_high),
+            return dataclasses.replace(
+                cls.of_spaces(_name_of(env if inner is None else inner), *_spaces_of(env), config),
                 time_limit=limit,
                 wait_limit=wait_limit(env if inner is None else inner, 1 if trials is None else trials.episodes),
-                image_size=config.image_size,
-                image_layout=config.image_layout,
                 one_of=one_of,
                 samples_tasks=has_attribute(env, "sample_tasks"),
                 compute_reward=method("compute_reward"),
@@ -99,11 +91,25 @@ class Task(Stateless):
                 description=describe_env(env if inner is None else inner, config.env_kwargs),
                 kind=kind,
                 agents=tuple(get_attribute(env, "possible_agents")) if kind is Kind.MULTI_AGENT else (),
-                has_masks=config.action_masks,
-                mask_path=mask_path,
-                critic_paths=_critic_paths(observation_space, OptionalSettings.of(config).critic_keys),
                 wrapper_names=gymnasium_wrapper_names(env) | gymnasium_wrapper_names(inner),
             )
+
+    @classmethod
+    def of_spaces(cls, name: str, observation_space: spaces.Space, action_space: spaces.Space, config: Config) -> Self:
+        """The task that `config` makes of two spaces."""
+        mask_path = _mask_path(observation_space, config)
+        if mask_path is not None:
+            observation_space = space_without(observation_space, mask_path)
+        return cls(
+            name=name,
+            observation_space=observation_space,
+            action_space=_narrowed(action_space, config.action_low, config.action_high),
+            image_size=config.image_size,
+            image_layout=config.image_layout,
+            has_masks=config.action_masks,
+            mask_path=mask_path,
+            critic_paths=_critic_paths(observation_space, OptionalSettings.of(config).critic_keys),
+        )
 
     @property
     def rows_per_env(self) -> int:

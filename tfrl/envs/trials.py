@@ -31,6 +31,7 @@ class Trials(gymnasium.Wrapper):
 
     _episode_steps: int
     _trial_steps: int
+    _reset_options: Info | None
 
     def __init__(self, env: gymnasium.Env, episodes: int, repeat_seed: bool = True) -> None:
         super().__init__(env)
@@ -76,6 +77,7 @@ class Trials(gymnasium.Wrapper):
             # A seed drawn after the task keeps the episode's randomness independent of the task's.
             seed = int(self.np_random.integers(2**31))
         self._start_trial(seed if self._repeat_seed else None)
+        self._reset_options = options
         observation, info = self.env.reset(seed=seed, options=options)
         return _trial_observation(observation, self._no_action, 0.0, False), info
 
@@ -97,7 +99,7 @@ class Trials(gymnasium.Wrapper):
         elif episode_ended:
             self._returns.append(0.0)
             info = {key: value for key, value in info.items() if key != "action_mask"}
-            observation, first_info = self.env.reset(seed=self._episode_seed)
+            observation, first_info = self.env.reset(seed=self._episode_seed, options=self._reset_options)
             info = first_info | info
         return _trial_observation(observation, action, reward, episode_ended), reward, trial_ended, False, info
 

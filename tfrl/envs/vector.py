@@ -12,7 +12,7 @@ from gymnasium.wrappers import vector
 from tfrl.common.errors import UsageError
 from tfrl.common.types import Arrays, Info, Nested
 from tfrl.envs.envpool import SeededPool
-from tfrl.envs.group import Ends, EnvGroup, Events, GroupOptions, StepResult
+from tfrl.envs.group import Ends, EnvGroup, Events, Game, GroupOptions, StepResult
 from tfrl.envs.infos import InfoReader, is_numeric_column
 from tfrl.envs.kinds import get_attribute, has_attribute, is_made_of_copies, layers_of, set_attribute
 from tfrl.envs.scores import EpisodeResult
@@ -35,8 +35,8 @@ class VectorGroup(EnvGroup):
         is_recorded_outside = any(isinstance(layer, vector.RecordEpisodeStatistics) for layer in layers_of(env))
         self._records_games = vector.RecordEpisodeStatistics.__name__ in task.wrapper_names and not is_recorded_outside
         self._no_rows = np.zeros(self.size, bool)
-        #: In an evaluation, the seeds of each later round of games. A row without a game in a round has `None`.
-        self._rounds_left: collections.deque[Sequence[int | None]] = collections.deque()
+        #: In an evaluation, each later round of games. A row without a game in a round has `None`.
+        self._rounds_left: collections.deque[Sequence[Game | None]] = collections.deque()
 
     def step(self, actions: Arrays, pause_at_end: bool) -> StepResult:
         is_data = self._is_running & ~self._awaits_reset
@@ -80,8 +80,8 @@ class VectorGroup(EnvGroup):
     def begin(self, seeds: Mapping[int, int]) -> None:
         self._reset_all([seeds[row] for row in range(self.size)])
 
-    def play(self, seeds: Sequence[Sequence[int]]) -> None:
-        self._rounds_left = collections.deque(itertools.zip_longest(*seeds))
+    def play(self, games: Sequence[Sequence[Game]]) -> None:
+        self._rounds_left = collections.deque(itertools.zip_longest(*games))
         self._play_next_round()
 
     def call(self, name: str, args: tuple[object, ...], kwargs: Mapping[str, object]) -> list[object]:
@@ -165,13 +165,14 @@ class VectorGroup(EnvGroup):
         self._update_active()
 
     def _play_next_round(self) -> None:
-        seeds = self._rounds_left.popleft()
-        self._reset_all([seed or 0 for seed in seeds])
-        self._is_running = np.array([seed is not None for seed in seeds])
+        """One reset has one set of options, so games with options are all the first row's."""
+        games = self._rounds_left.popleft()
+        self._reset_all([game.seed if game else 0 for game in games], games[0].options if games[0] else None)
+        self._is_running = np.array([game is not None for game in games])
         self._update_active()
 
-    def _reset_all(self, seeds: list[int] | None) -> None:
-        self._calls.reset(seeds)
+    def _reset_all(self, seeds: list[int] | None, options: Info | None = None) -> None:
+        self._calls.reset(seeds, options)
         self._returns = np.zeros(self.size)
         self._lengths = np.zeros(self.size, int)
         self._is_running = np.ones(self.size, bool)

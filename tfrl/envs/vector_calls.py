@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from tfrl.common.errors import UsageError
 from tfrl.common.types import Arrays, Info, Nested
 from tfrl.envs.kinds import AUTORESET_MODES, autoreset_mode, is_made_of_copies
+from tfrl.envs.local import reset_arguments
 from tfrl.envs.observations import BadObservation, ObservationWriter
 from tfrl.envs.task import Task
 
@@ -24,10 +25,11 @@ class VectorCalls:
         self._no_rows = np.zeros(env.num_envs, bool)
         self._has_checked_partial_reset = False
 
-    def reset(self, seeds: list[int] | None) -> None:
+    def reset(self, seeds: list[int] | None, options: Info | None) -> None:
         """Reset every row. Most vector environments take one seed, so they get the first."""
         seed: Any = seeds if seeds is None or is_made_of_copies(self._env) else seeds[0]
-        observations, info = _unpacked(self._env.reset(seed=seed), "reset", ("observations", "info"))
+        results = self._env.reset(**reset_arguments(seed, options))
+        observations, info = _unpacked(results, "reset", ("observations", "info"))
         self._write(observations, info, self._no_rows, "reset")
         is_mask_from_method = self._task.has_masks and self._task.mask_path is None and "action_mask" not in info
         if self.mode is AutoresetMode.SAME_STEP and is_mask_from_method:

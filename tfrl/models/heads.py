@@ -8,7 +8,9 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfrl.common.types import Array, Nested
+from tfrl.common.errors import UsageError
+from tfrl.common.streams import PolicyNoise
+from tfrl.common.types import Array, Nested, Tensors
 from tfrl.config.base import Config
 from tfrl.config.optional import OptionalSettings
 from tfrl.envs.bounds import centre_and_radius, float32_bounds
@@ -47,6 +49,8 @@ class Head(NamedByAttribute, keras.layers.Layer):
     meaning: str
     normal_count = 0
     gumbel_count = 0
+    #: Whether the head has `describe_distribution`.
+    has_distribution = False
 
     def __init__(self, layout: Layout, config: Config) -> None:
         super().__init__()
@@ -71,18 +75,25 @@ class Head(NamedByAttribute, keras.layers.Layer):
         """The parts of a stored action as the environment accepts them."""
         raise NotImplementedError
 
+    def describe_distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Tensors:
+        """The outputs of the export's signature `distribution`."""
+        raise NotImplementedError
+
+    def cloning_loss(self, outputs: tf.Tensor, action: Sequence[tf.Tensor], mask: tf.Tensor | None) -> tf.Tensor:
+        """How far each row of `outputs` is from choosing `action`, whose parts are as the environment takes them."""
+        raise UsageError(f"pretrain needs {type(self).__name__} to have a cloning_loss. Add that method.")
+
     def nest(self, action: Sequence[Array]) -> Nested:
         """A stored action as `batch.actions` holds it."""
         return self.layout.join(action)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """`count` rows of noise."""
-        noise = np.zeros((count, self.noise_size), np.float32)
-        if self.normal_count:
-            noise[:, : self.normal_count] = rng.standard_normal((count, self.normal_count), np.float32)
-        if self.gumbel_count:
-            noise[:, self.normal_count : self.policy_noise_size] = rng.gumbel(size=(count, self.gumbel_count))
-        return noise
+        return self.noise_from(rng).draw(count)
+
+    def noise_from(self, rng: np.random.Generator) -> PolicyNoise:
+        """A source of such noise."""
+        return PolicyNoise(rng, self.normal_count, self.gumbel_count, self.noise_size)
 
     def draw_in_graph(self, count: tf.Tensor) -> tf.Tensor:
         """As `draw`, for an exported policy. No seed that the exporting process has set ends up in the graph."""
@@ -110,6 +121,11 @@ def in_range(part: Part, indices: tf.Tensor) -> tf.Tensor:
     return indices + part.starts.astype(np.int32).reshape(part.shape) if part.starts.any() else indices
 
 
+def cross_entropy(logits: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    """−log softmax(logits)[index], over the last axis of `logits`."""
+    return -tf.reduce_sum(tf.nn.log_softmax(logits) * tf.one_hot(indices, logits.shape[-1]), -1)
+
+
 class StochasticHead(Head):
     """Independent distributions for the parts of any action: Gaussian for a Box, else categorical.
 
@@ -120,6 +136,7 @@ class StochasticHead(Head):
     """
 
     meaning = "the logits or Gaussian means"
+    has_distribution = True
 
     def __init__(self, layout: Layout, config: Config) -> None:
         super().__init__(layout, config)
@@ -147,7 +164,7 @@ class StochasticHead(Head):
 
     def distribution(self, parameters: tf.Tensor) -> Distribution:
         """The distribution of stored actions that these `parameters` define."""
-        means, log_std, logits = tf.split(parameters, [self.normal_count, self.normal_count, self.gumbel_count], -1)
+        means, log_std, logits = self._split_parameters(parameters)
         leading = parameters.shape[:-1]
         factors = []
         for part, columns in self._columns():
@@ -187,6 +204,43 @@ class StochasticHead(Head):
             in_range(part, values) if part.is_discrete else within_box(part, tf.reshape(values, [-1, part.size]))
             for part, values in zip(self.layout.parts, action, strict=True)
         ]
+
+    def describe_distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Tensors:
+        means, log_std, logits = self._split_parameters(self.parameters(outputs, mask))
+        described = {}
+        for part, columns in self._columns():
+            suffix = part.name.removeprefix("action")
+            if part.is_discrete:
+                probabilities = tf.nn.softmax(_by_entry(part, logits[:, columns]))
+                described[f"probabilities{suffix}"] = tf.reshape(probabilities, [-1, *part.shape, part.counts.max()])
+            else:
+                described[f"mean{suffix}"] = tf.reshape(means[:, columns], [-1, *part.shape])
+                described[f"std{suffix}"] = tf.reshape(tf.exp(log_std[:, columns]), [-1, *part.shape])
+        return described
+
+    def cloning_loss(self, outputs: tf.Tensor, action: Sequence[tf.Tensor], mask: tf.Tensor | None) -> tf.Tensor:
+        """The cross-entropy of choices, and the squared error of means.
+
+        The standard deviation is left alone: fitted to a deterministic teacher, it would leave nothing to explore with.
+        """
+        means, logits = self._split(outputs, mask)
+        losses = []
+        for (part, columns), values in zip(self._columns(), action, strict=True):
+            flat = tf.reshape(values, [-1, part.size])
+            if part.is_discrete:
+                assert logits is not None
+                table = tf.reshape(_by_entry(part, logits[:, columns]), [-1, part.size, part.counts.max()])
+                losses.append(cross_entropy(table, tf.cast(flat, tf.int32) - part.starts.astype(np.int32)))
+            else:
+                assert means is not None
+                centre, radius = tf.unstack(tf.convert_to_tensor(self.action_scale)[:, columns])
+                losses.append(tf.square(means[:, columns] - (tf.cast(flat, tf.float32) - centre) / radius))
+        return tf.reduce_sum(tf.concat(losses, -1), -1)
+
+    def _split_parameters(self, parameters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The means, the log standard deviations and the logits."""
+        count = self.normal_count
+        return parameters[..., :count], parameters[..., count : 2 * count], parameters[..., 2 * count :]
 
     def _split(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> tuple[tf.Tensor | None, tf.Tensor | None]:
         """All means and all masked logits, each `None` if there are none."""

@@ -131,6 +131,6 @@ class Duelling(keras.layers.Dense):
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
         outputs = super().call(features)
-        value = outputs[:, :1]
-        advantages = outputs[:, 1:]
+        value = outputs[..., :1]
+        advantages = outputs[..., 1:]
         return value + advantages - tf.reduce_mean(advantages, -1, keepdims=True)

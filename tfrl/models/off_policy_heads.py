@@ -10,17 +10,21 @@ import tensorflow_probability as tfp
 from gymnasium import spaces
 
 from tfrl.common.errors import UsageError
-from tfrl.common.types import Array, Nested, Scalar
+from tfrl.common.types import Array, Nested, Scalar, Tensors
 from tfrl.config.base import Config, scheduled
 from tfrl.config.optional import OptionalSettings
 from tfrl.envs.bounds import centre_and_radius, is_bounded
 from tfrl.envs.skills import is_skill_space
 from tfrl.envs.spaces import Layout, Part
-from tfrl.models.heads import ILLEGAL, Head, in_range, within_box
+from tfrl.models.heads import ILLEGAL, Head, cross_entropy, in_range, within_box
 from tfrl.ops.random import Random
 
 #: Maps stored actions to their values [batch].
 ActionValues = Callable[[tf.Tensor], tf.Tensor]
+#: A cloned action at its bound counts as this far out, where a tanh still passes a gradient.
+CLONED_LIMIT = 0.995
+#: The log standard deviation, before the tanh, that cloning gives to SAC's policy.
+CLONED_LOG_STD = -1.5
 
 
 class BatchContext(Protocol):
@@ -121,6 +125,13 @@ class BoxHead(OffPolicyHead):
         """The value that `critic` gives the action for `outputs`, with a gradient that reaches the policy."""
         return critic(self._differentiable(outputs))
 
+    def cloning_loss(self, outputs: tf.Tensor, action: Sequence[tf.Tensor], mask: tf.Tensor | None) -> tf.Tensor:
+        """The squared error of the proposal."""
+        return tf.reduce_sum(self._squared_errors(self.propose(outputs), self.from_environment(action)), -1)
+
+    def _squared_errors(self, proposal: tf.Tensor, stored: tf.Tensor) -> tf.Tensor:
+        return tf.square(proposal - tf.clip_by_value(stored, -CLONED_LIMIT, CLONED_LIMIT))
+
     def _differentiable(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.tanh(outputs) if self.squash else _inverting_gradients(outputs)
 
@@ -198,6 +209,15 @@ class SkillHead(BoxHead):
         chosen = tf.one_hot(action[0] - self.layout.parts[0].starts[0], self.skill_count)
         return self._masked(chosen, super().from_environment(action[1:]))
 
+    def cloning_loss(self, outputs: tf.Tensor, action: Sequence[tf.Tensor], mask: tf.Tensor | None) -> tf.Tensor:
+        """The cross-entropy of the skill, and the squared error of its own parameters."""
+        sizes = [self.skill_count, -1]
+        selectors, parameters = tf.split(self.propose(outputs), sizes, -1)
+        chosen, cloned_parameters = tf.split(self.from_environment(action), sizes, -1)
+        errors = self._squared_errors(parameters, cloned_parameters) * tf.matmul(chosen, self.ownership)
+        logits = selectors if mask is None else tf.where(mask, selectors, ILLEGAL)
+        return cross_entropy(logits, tf.argmax(chosen, -1)) + tf.reduce_sum(errors, -1)
+
     def _one_hot(self, scores: tf.Tensor) -> tf.Tensor:
         return tf.one_hot(tf.argmax(scores, -1, tf.int32), self.skill_count)
 
@@ -220,6 +240,7 @@ class SquashedGaussianHead(BoxHead):
     """The head of SAC: the tanh of a Gaussian whose mean and spread both come from the network."""
 
     meaning = "the Gaussian means, then their log standard deviations"
+    has_distribution = True
 
     def __init__(self, layout: Layout, config: Config) -> None:
         super().__init__(layout, config)
@@ -237,6 +258,16 @@ class SquashedGaussianHead(BoxHead):
         log_slope = 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))
         log_probs = tfp.distributions.Normal(mean, std).log_prob(unsquashed) - log_slope
         return tf.tanh(unsquashed), tf.reduce_sum(log_probs, -1)
+
+    def describe_distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Tensors:
+        """The Gaussian before its tanh."""
+        mean, std = self._gaussian(outputs)
+        return {"mean": mean, "std": std}
+
+    def cloning_loss(self, outputs: tf.Tensor, action: Sequence[tf.Tensor], mask: tf.Tensor | None) -> tf.Tensor:
+        """The spread becomes small enough to keep what was cloned, and stays large enough to explore."""
+        spread_error = tf.reduce_mean(tf.square(outputs[:, self.width :] - CLONED_LOG_STD), -1)
+        return super().cloning_loss(outputs, action, mask) + 0.1 * spread_error
 
     def _gaussian(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         mean, log_std = tf.split(outputs, 2, -1)
@@ -270,4 +301,9 @@ class GreedyHead(OffPolicyHead):
         return [in_range(self.layout.parts[0], action[0])]
 
     def from_environment(self, action: Sequence[tf.Tensor]) -> tf.Tensor:
-        return tf.cast(action[0] - self.layout.parts[0].starts[0], tf.int32)
+        return tf.cast(action[0], tf.int32) - int(self.layout.parts[0].starts[0])
+
+    def cloning_loss(self, outputs: tf.Tensor, action: Sequence[tf.Tensor], mask: tf.Tensor | None) -> tf.Tensor:
+        """The cross-entropy, with Q for logits."""
+        logits = outputs if mask is None else tf.where(mask, outputs, ILLEGAL)
+        return cross_entropy(logits, self.from_environment(action))

@@ -5,11 +5,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.common.types import Nested
-from tfrl.common.variables import read
+from tfrl.common.variables import read, write
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.spaces import Layout, Part
 from tfrl.models.layers import DerivesConstants, NamedByAttribute
 from tfrl.models.statistics import ImageScaler, Normalizer
+
+#: A dataset moves the statistics in pieces of this many steps, which keeps the copies small.
+FIT_STEPS = 16_384
 
 
 class Preprocessor(NamedByAttribute, DerivesConstants, keras.layers.Layer):
@@ -81,6 +84,16 @@ class Preprocessor(NamedByAttribute, DerivesConstants, keras.layers.Layer):
         for part in self.layout.parts:
             if part.is_image and self._normalize:
                 self.scalers[part.name].update(np.asarray(part.pick(observations)), mask, communicator)
+
+    def fit(self, observations: Nested, least_count: int = 0) -> None:
+        """Move the statistics by a dataset that every rank has, and let them weigh at least `least_count` steps."""
+        arrays = self.layout.split(observations)
+        for start in range(0, len(arrays[0]), FIT_STEPS):
+            piece = [array[start : start + FIT_STEPS] for array in arrays]
+            self.observe(self.layout.join(piece), np.ones(len(piece[0]), bool), Communicator())
+        if self.normalizer is not None:
+            count, mean, variance = read(self.normalizer.moments)
+            write(self.normalizer.moments, [np.maximum(count, least_count), mean, variance])
 
     def finalize_state(self) -> None:
         """Call after assigning the statistics."""

@@ -28,8 +28,10 @@ class CsvLog:
         self._write_last(row, replaced_bytes=0)
 
     def amend(self, additions: Row) -> None:
-        last_row = {name: values[-1] for name, values in self._history.items()}
-        self._write_last(last_row, replaced_bytes=len(self._last_line))
+        self._write_last(self._history.last_row(), replaced_bytes=len(self._last_line))
+
+    def add_export(self, folder: Path) -> None:
+        pass
 
     def close(self) -> None:
         pass

@@ -1,12 +1,31 @@
 """The statistics of finished episodes."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from tfrl.envs.infos import InfoColumn
 from tfrl.envs.scores import EpisodeResult
+from tfrl.reporting.totals import Total, Totals, merge_totals
+
+
+class Played(NamedTuple):
+    """The episodes of one evaluation."""
+
+    results: list[EpisodeResult]
+    #: Over all their steps, under `info/<key>`.
+    infos: Totals
+
+    @classmethod
+    def joined(cls, shares: Sequence[Self]) -> Self:
+        results = [result for share in shares for result in share.results]
+        return cls(results, merge_totals(*(share.infos for share in shares)))
+
+    def metrics(self) -> dict[str, float]:
+        """What is logged under `eval/`."""
+        return episode_metrics(self.results) | {name: total.mean for name, total in self.infos.items()}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -23,10 +42,13 @@ class Evaluation:
     mean_episode_returns: list[float] | None
     #: How many of the episodes had not ended when evaluation stopped waiting for them.
     cut_episodes: int = 0
+    #: For each key of the setting `log_info`, its mean over the steps that had it.
+    infos: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, results: Sequence[EpisodeResult]) -> Self:
+    def of(cls, played: Played) -> Self:
         """The evaluation that consists of these episodes."""
+        results = played.results
         metrics = episode_metrics(results)
         return cls(
             mean_return=metrics["mean_return"],
@@ -36,6 +58,7 @@ class Evaluation:
             success_rate=metrics.get("success_rate"),
             mean_episode_returns=_mean_episode_returns(results) or None,
             cut_episodes=len([result for result in results if result.cut]),
+            infos={name.removeprefix("info/"): total.mean for name, total in played.infos.items()},
         )
 
     def __repr__(self) -> str:
@@ -44,6 +67,7 @@ class Evaluation:
         text = f"Mean return {self.mean_return:.2f} ± {self.std_return:.2f} over {len(self.returns)} {unit}{plural}"
         if self.success_rate is not None:
             text += f", success rate {self.success_rate:.2f}"
+        text += "".join(f", {key} {mean:.4g}" for key, mean in self.infos.items())
         if self.cut_episodes:
             text += f", {self.cut_episodes} cut short"
         return text
@@ -68,6 +92,15 @@ def episode_metrics(results: Sequence[EpisodeResult]) -> dict[str, float]:
     for number, mean in enumerate(_mean_episode_returns(results), 1):
         metrics[f"mean_return_{number}"] = mean
     return {name: float(value) for name, value in metrics.items()}
+
+
+def info_totals(infos: Mapping[str, InfoColumn]) -> Totals:
+    """The sum of each key over the steps that have it, under `info/<key>`. An array counts as its mean."""
+    totals = {}
+    for key, column in infos.items():
+        if len(values := column.values[column.present]):
+            totals[f"info/{key}"] = Total(float(values.reshape(len(values), -1).mean(1, np.float64).sum()), len(values))
+    return totals
 
 
 def _mean_episode_returns(results: Sequence[EpisodeResult]) -> list[float]:

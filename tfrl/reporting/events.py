@@ -8,7 +8,7 @@ from tfrl.reporting.evaluation import Evaluation
 from tfrl.reporting.history import Row
 
 TrainerT = TypeVar("TrainerT", contravariant=True)
-Event = Literal["on_iteration_begin", "on_iteration_end", "on_evaluation_end", "on_checkpoint"]
+Event = Literal["on_iteration_begin", "on_iteration_end", "on_evaluation_end", "on_row_complete", "on_checkpoint"]
 
 
 class TrainingEvents(Generic[TrainerT]):
@@ -25,6 +25,9 @@ class TrainingEvents(Generic[TrainerT]):
 
     def on_evaluation_end(self, trainer: TrainerT, evaluation: Evaluation) -> None:
         """Called after each evaluation during training, once its row is logged."""
+
+    def on_row_complete(self, trainer: TrainerT, metrics: Row) -> None:
+        """Called after those two, with the row and all that any callback has added to it."""
 
     def on_checkpoint(self, trainer: TrainerT) -> None:
         """Called after each checkpoint is written."""

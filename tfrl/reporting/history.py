@@ -40,6 +40,10 @@ class History(dict[str, list[float]]):
         """Each row as a dict."""
         return (dict(zip(self, values, strict=True)) for values in zip(*self.values(), strict=True))
 
+    def last_row(self) -> Row:
+        """The metrics that the last row has."""
+        return {name: values[-1] for name, values in self.items() if not math.isnan(values[-1])}
+
     def latest(self, column: str) -> float | None:
         """The newest value in a column that is not NaN, if there is one."""
         return next((value for value in reversed(self.get(column, [])) if not math.isnan(value)), None)
@@ -55,8 +59,10 @@ class History(dict[str, list[float]]):
 
 
 def _sort_key(column: str) -> tuple[int, int, str]:
-    """Columns are in the order of their groups. Those of `info` and `train` are then in alphabetical order."""
+    """Columns are in the order of their groups. The user's own come last, in alphabetical order like `train`."""
     if column in FIRST_COLUMNS:
         return -1, FIRST_COLUMNS.index(column), ""
     group = column.partition("/")[0]
+    if group not in _GROUPS:
+        return len(_GROUPS), 0, column
     return _GROUPS.index(group), 0, column if group in ("info", "train") else ""

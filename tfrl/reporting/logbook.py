@@ -8,13 +8,15 @@ import numpy as np
 
 from tfrl.common.errors import suggestion
 from tfrl.common.messages import notice
-from tfrl.common.types import State
+from tfrl.common.types import Scalar, State
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.infos import InfoColumn
 from tfrl.envs.scores import EpisodeResult
-from tfrl.reporting.evaluation import episode_metrics
+from tfrl.reporting.columns import check_own_column
+from tfrl.reporting.evaluation import Played, episode_metrics, info_totals
 from tfrl.reporting.history import History, Row
-from tfrl.reporting.recorder import Recorder, Total, Totals, logged_values, merge_totals
+from tfrl.reporting.recorder import Recorder, check_scalars
+from tfrl.reporting.totals import Total, Totals, logged_values, merge_totals
 
 
 @dataclasses.dataclass
@@ -22,6 +24,7 @@ class PendingRow:
     """One rank's share of the next row."""
 
     episodes: list[EpisodeResult] = dataclasses.field(default_factory=list)
+    #: Those of `log_info` and of `Trainer.log`, under their columns' names.
     infos: Totals = dataclasses.field(default_factory=dict)
     metrics: Totals = dataclasses.field(default_factory=dict)
 
@@ -32,6 +35,8 @@ class Logbook:
     def __init__(self, communicator: Communicator, info_keys: Sequence[str]) -> None:
         self.history = History()
         self.recorder = Recorder()
+        #: Whether a run is passing its rows on to logs.
+        self.is_in_use = False
         self._communicator = communicator
         self._info_keys = info_keys
         #: The keys of `log_info` that have not had a number yet, and all the keys that `info` has had.
@@ -58,13 +63,19 @@ class Logbook:
     def add_infos(self, infos: Mapping[str, InfoColumn], keys: set[str]) -> None:
         """Take in a rollout's numeric `info`, and the keys of any entries, numeric or not."""
         self._seen_info_keys |= keys
-        for key in self._info_keys:
-            if key in infos and len(values := infos[key].values[infos[key].present]):
-                total = Total(float(values.reshape(len(values), -1).mean(1, np.float64).sum()), len(values))
-                self._pending.infos = merge_totals(self._pending.infos, {f"info/{key}": total})
-                self._missing_info_keys.discard(key)
+        totals = info_totals({key: infos[key] for key in self._info_keys if key in infos})
+        self._pending.infos = merge_totals(self._pending.infos, totals)
+        self._missing_info_keys -= {name.removeprefix("info/") for name in totals}
 
-    def close_row(self, steps: int, evaluation: list[EpisodeResult]) -> Row:
+    def add_columns(self, values: Mapping[str, Scalar]) -> None:
+        """Take in the user's own."""
+        check_scalars(values)
+        for name in values:
+            check_own_column(name)
+        totals = {name: Total(float(np.asarray(value).item()), 1.0) for name, value in values.items()}
+        self._pending.infos = merge_totals(self._pending.infos, totals)
+
+    def close_row(self, steps: int, evaluation: Played | None) -> Row:
         """Add a row to the history, and start on the next. Every rank calls this, and gets the same row."""
         busy_seconds = self._collect_seconds + self._update_seconds
         times = {
@@ -77,7 +88,7 @@ class Logbook:
         groups = {
             "episode": episode_metrics(pending.episodes),
             "time": times,
-            "eval": episode_metrics(evaluation) if evaluation else {},
+            "eval": {} if evaluation is None else evaluation.metrics(),
             "train": logged_values(pending.metrics),
         }
         row: Row = {"steps": steps}
@@ -91,13 +102,15 @@ class Logbook:
         return row
 
     def amend_row(self) -> Row:
-        """Add to the last row what callbacks have recorded since it was closed, and return that."""
-        if not self._communicator.sum(len(self.recorder.totals)):
+        """Add to the last row what callbacks have recorded or logged since it was closed, and return that."""
+        if not self._communicator.sum(len(self.recorder.totals) + len(self._pending.infos)):
             return {}
-        totals = merge_totals(*self._communicator.gather_all(self.recorder.totals))
-        additions = {f"train/{name}": float(value) for name, value in logged_values(totals).items()}
+        shares = self._communicator.gather_all((self.recorder.totals, self._pending.infos))
+        recorded, logged = (logged_values(merge_totals(*totals)) for totals in zip(*shares, strict=True))
+        additions = {f"train/{name}": float(value) for name, value in recorded.items()} | logged
         self.history.amend(additions)
         self.recorder.totals = {}
+        self._pending.infos = {}
         return additions
 
     def warn_of_missing_infos(self) -> None:

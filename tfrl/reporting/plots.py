@@ -1,8 +1,10 @@
 """Drawing learning curves."""
 
 import io
+import itertools
+import math
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +12,14 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from tfrl.common.errors import UsageError, suggestion
+from tfrl.common.errors import UsageError
 from tfrl.common.files import make_folder
-from tfrl.common.messages import notice
 from tfrl.config.fields import read_count
-from tfrl.reporting.curves import LoggedRun, curve_of, find_runs, group_seeds, on_shared_grid
+from tfrl.reporting.baselines import Baseline, baseline_levels
+from tfrl.reporting.curves import Curve, Paths, curve_of, find_groups, on_shared_grid, runs_with
 from tfrl.reporting.history import History
 
 _X_COLUMNS = {"steps": "steps", "time": "time/elapsed"}
@@ -26,6 +29,7 @@ _LABELS = {
     "episode/mean_return": "Mean return in training",
     "eval/mean_return": "Mean return in evaluation",
 }
+_DASHES = ("--", ":", "-.")
 #: Names and settings are shown as they are, even with dollar signs in them.
 _STYLE: dict[Any, bool] = {
     "text.parse_math": False,
@@ -46,22 +50,28 @@ class Plot(Figure):
 
 @matplotlib.rc_context(_STYLE)
 def plot_runs(
-    runs: str | Path | Iterable[str | Path],
-    y: str = "episode/mean_return",
+    runs: Paths,
+    y: str | Sequence[str] = "episode/mean_return",
     x: str = "steps",
     smooth: int = 1,
     out: str | Path | None = None,
+    *,
+    baselines: Mapping[str, Baseline] | None = None,
+    labels: Sequence[str] | None = None,
 ) -> Figure:
     """Plot learning curves. Runs that differ only in their seed become one line, in a band from least to greatest.
 
-        tfrl.plot_runs("runs", y="eval/mean_return", out="curves.png")
+        tfrl.plot_runs("runs", y="eval/mean_return", baselines={"heuristic": 180}, out="curves.png")
 
     Args:
         runs: Run folders, or folders with runs below them.
-        y: A column of `progress.csv`.
+        y: A column of `progress.csv`, or several, which each get a panel.
         x: `steps` or `time`.
         smooth: The number of rows in a trailing mean.
         out: An image file to write.
+        baselines: Dashed lines, by name. A number is drawn in the first panel, a dict has a number for each of some
+            columns, and a `tfrl.Evaluation` is drawn in the panels of `eval/...`.
+        labels: A name for each of `runs`, or for each line. By default lines are named by the settings that differ.
 
     Returns:
         The Matplotlib figure, which a notebook shows.
@@ -69,21 +79,26 @@ def plot_runs(
     if x not in _X_COLUMNS:
         raise UsageError(f"x must be steps or time, not {x!r}.")
     smooth = read_count("smooth", smooth)
-    found = find_runs([runs] if isinstance(runs, str | Path) else runs)
-    title, groups = group_seeds(_runs_with_points(found, _X_COLUMNS[x], y))
-    figure, axes = _empty_plot(title, x, y)
-    lines = []
-    for label, members in groups.items():
-        grid, values = on_shared_grid([curve_of(run.columns, _X_COLUMNS[x], y) for run in members], smooth)
-        if len(members) > 1:
-            label += f" ({len(members)} seeds)"
-        marker = "o" if len(grid) == 1 else ""
-        (line,) = axes.plot(grid, np.nanmean(values, 0), label=textwrap.fill(label, 70), marker=marker)
-        if len(members) > 1:
-            axes.fill_between(grid, np.nanmin(values, 0), np.nanmax(values, 0), color=line.get_color(), alpha=0.2, lw=0)
-        lines.append(line)
+    columns = [y] if isinstance(y, str) else list(y)
+    if not columns:
+        raise UsageError("y must name a column.")
+    levels = {str(name): baseline_levels(name, baseline, columns) for name, baseline in (baselines or {}).items()}
+    title, groups = find_groups(runs, labels, lambda found: runs_with(found, columns))
+    figure, panels = _empty_plot(title, x, columns)
+    lines = {}
+    for axes, column in zip(panels, columns, strict=True):
+        for number, (label, members) in enumerate(groups.items()):
+            curves = [curve for run in members if len((curve := curve_of(run.columns, _X_COLUMNS[x], column)).xs)]
+            if curves:
+                text = f"{label} ({len(members)} seeds)" if len(members) > 1 else label
+                lines[text] = _draw_seeds(axes, curves, smooth, f"C{number}")
+        for (name, by_column), style in zip(levels.items(), itertools.cycle(_DASHES)):
+            if column in by_column:
+                lines[name] = axes.axhline(by_column[column], color="0.3", linestyle=style, linewidth=1.2)
+        if x == "steps" and all("spaces" in run.settings for members in groups.values() for run in members):
+            axes.set_xlabel("Updates")  # only an offline algorithm has that setting
     # Matplotlib would leave out a label that starts with an underscore, unless it is given here.
-    axes.legend(lines, [str(line.get_label()) for line in lines], fontsize="small")
+    panels[0].legend(lines.values(), [textwrap.fill(text, 70) for text in lines], fontsize="small")
     if out is not None:
         _save(figure, Path(out).expanduser())
     return figure
@@ -92,34 +107,31 @@ def plot_runs(
 @matplotlib.rc_context(_STYLE)
 def plot_history(history: History, y: str, title: str, total_steps: int) -> Figure:
     """The curve of a run that is training."""
-    figure, axes = _empty_plot(title, "steps", y)
+    figure, (axes,) = _empty_plot(title, "steps", [y])
     axes.plot(*curve_of(history, "steps", y))
     axes.set_xlim(0, total_steps)
     return figure
 
 
-def _runs_with_points(runs: list[LoggedRun], x: str, y: str) -> list[LoggedRun]:
-    """The runs that have something to plot. The user is told of the others."""
-    columns = {column for run in runs for column in run.columns}
-    if y not in columns and any(len(run.columns.get("steps", ())) for run in runs):
-        raise UsageError(f"No run has logged {y!r}.{suggestion(y, columns)}")
-    usable = {run.name: run for run in runs if len(curve_of(run.columns, x, y).xs)}
-    empty = ", ".join(run.name for run in runs if run.name not in usable)
-    if not usable:
-        raise UsageError(f"There is nothing to plot: {empty} has no rows with {y} yet.")
-    if empty:
-        notice(f"Leaving out {empty}, which has no rows with {y} yet.")
-    return list(usable.values())
+def _draw_seeds(axes: Axes, curves: list[Curve], smooth: int, color: str) -> Line2D:
+    grid, values = on_shared_grid(curves, smooth)
+    (line,) = axes.plot(grid, np.nanmean(values, 0), color=color, marker="o" if len(grid) == 1 else "")
+    if len(curves) > 1:
+        axes.fill_between(grid, np.nanmin(values, 0), np.nanmax(values, 0), color=color, alpha=0.2, lw=0)
+    return line
 
 
-def _empty_plot(title: str, x: str, y: str) -> tuple[Figure, Axes]:
-    figure = Plot(figsize=(7, 4), dpi=110, layout="constrained")
-    axes = figure.subplots()
-    axes.set(title=title, xlabel=_LABELS[_X_COLUMNS[x]], ylabel=_LABELS.get(y, y))
-    axes.grid(alpha=0.25)
-    if x == "steps":
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return figure, axes
+def _empty_plot(title: str, x: str, columns: list[str]) -> tuple[Figure, list[Axes]]:
+    across = min(len(columns), 2 if len(columns) == 4 else 3)
+    down = math.ceil(len(columns) / across)
+    figure = Plot(figsize=(7, 4) if len(columns) == 1 else (5 * across, 3.6 * down), dpi=110, layout="constrained")
+    panels = [figure.add_subplot(down, across, number + 1) for number in range(len(columns))]
+    for axes, column in zip(panels, columns, strict=True):
+        axes.set(title=title, xlabel=_LABELS[_X_COLUMNS[x]], ylabel=_LABELS.get(column, column))
+        axes.grid(alpha=0.25)
+        if x == "steps":
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return figure, panels
 
 
 def _save(figure: Figure, path: Path) -> None:

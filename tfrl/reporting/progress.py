@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from pathlib import Path
 
 from rich import progress
 
@@ -14,14 +15,15 @@ _FORMATS = {
     "episode/mean_return": "return {:.1f}",
     "episode/success_rate": "success {:.2f}",
     "eval/mean_return": "eval {:.1f}",
-    "time/steps_per_second": "{:,.0f} steps/s",
+    "time/steps_per_second": "{:,.0f} {unit}/s",
 }
 
 
 class ProgressLog:
     """A `Log` on standard output, which begins with `heading`. With `show_all`, it prints every metric too."""
 
-    def __init__(self, heading: str, steps: int, budget: int, show_all: bool) -> None:
+    def __init__(self, heading: str, steps: int, budget: int, show_all: bool, unit: str = "steps") -> None:
+        self._unit = unit
         self._heading = heading
         self._first_steps = steps
         self._budget = budget
@@ -49,14 +51,17 @@ class ProgressLog:
         if self._show_all:
             print("\n".join(f"{name:<36}{value:.6g}" for name, value in row.items()) + "\n", flush=True)
         if self._bar is not None:
-            description = f"{steps:,} steps  {self._latest(with_evaluation=True)}"
+            description = f"{steps:,} {self._unit}  {self._latest(with_evaluation=True)}"
             self._bar.update(self._task, completed=steps, description=description)
         elif has_evaluation or steps >= self._budget or time.monotonic() > self._last_printed + LINE_INTERVAL:
             self._last_printed = time.monotonic()
             budget = f"{self._budget:,}"
-            print(f"{steps:>{len(budget)},} / {budget} steps  {self._latest(has_evaluation)}", flush=True)
+            print(f"{steps:>{len(budget)},} / {budget} {self._unit}  {self._latest(has_evaluation)}", flush=True)
 
     def amend(self, additions: Row) -> None:
+        pass
+
+    def add_export(self, folder: Path) -> None:
         pass
 
     def close(self) -> None:
@@ -67,4 +72,6 @@ class ProgressLog:
         latest = {name: self._history.latest(name) for name in _FORMATS}
         if not with_evaluation:
             del latest["eval/mean_return"]
-        return "  ".join(_FORMATS[name].format(value) for name, value in latest.items() if value is not None)
+        return "  ".join(
+            _FORMATS[name].format(value, unit=self._unit) for name, value in latest.items() if value is not None
+        )

@@ -4,7 +4,6 @@ import contextlib
 import math
 import numbers
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -12,21 +11,11 @@ import tensorflow as tf
 from tfrl.common.errors import NumericalError, UsageError
 from tfrl.common.types import Scalar
 from tfrl.common.variables import read, write
+from tfrl.reporting.totals import Total, Totals, merge_totals
 
 #: The most names that compiled code can record.
 CAPACITY = 128
 _NOTHING_RECORDED = np.outer([0, 0, -np.inf], np.ones(CAPACITY)).astype(np.float32)
-
-
-class Total(NamedTuple):
-    """The values of one metric so far."""
-
-    #: Their sum or, for a name that starts with `max_` or `min_`, their extreme.
-    value: float
-    samples: float
-
-
-Totals = dict[str, Total]
 
 
 class Recorder:
@@ -52,7 +41,7 @@ class Recorder:
             self._running = self._variables[0]
 
     def record(self, metrics: Mapping[str, Scalar]) -> None:
-        _check_scalars(metrics)
+        check_scalars(metrics)
         if tf.executing_eagerly():
             self.totals = merge_totals(
                 self.totals, {name: Total(np.asarray(x).item(), 1.0) for name, x in metrics.items()}
@@ -102,32 +91,7 @@ class Recorder:
         return totals
 
 
-def merge_totals(*many: Totals) -> Totals:
-    merged: Totals = {}
-    for totals in many:
-        for name, total in totals.items():
-            merged[name] = _merge(name, merged[name], total) if name in merged else total
-    return merged
-
-
-def logged_values(totals: Totals) -> dict[str, float]:
-    """The mean or the extreme of each name."""
-    return {
-        name: total.value if name.startswith(("max_", "min_")) else total.value / total.samples
-        for name, total in totals.items()
-    }
-
-
-def _merge(name: str, first: Total, second: Total) -> Total:
-    samples = first.samples + second.samples
-    if name.startswith("max_"):
-        return Total(max(first.value, second.value), samples)
-    if name.startswith("min_"):
-        return Total(min(first.value, second.value), samples)
-    return Total(first.value + second.value, samples)
-
-
-def _check_scalars(metrics: object) -> None:
+def check_scalars(metrics: object) -> None:
     if not isinstance(metrics, Mapping):
         raise UsageError(f"Metrics, such as those that update returns, must be a dict, not {type(metrics).__name__}.")
     for name, value in metrics.items():

@@ -51,14 +51,15 @@ class Summary:
         return f"<b>{html.escape(self.title)}</b><table>{''.join(rows)}</table>"
 
 
-def run_heading(title: str, task: Task, workers: int, steps: int, runtime: str, env_processes: str) -> str:
+def run_heading(title: str, task: Task, workers: int, steps: int, runtime: str | None, env_processes: str) -> str:
     """The lines with which a run's output begins."""
     heading = f"Training {title}"
     if workers > 1:
         heading += f" with {workers} workers"
     if steps:
         heading += f" from step {steps:,}"
-    heading += f", learning on {device_name()} and acting through {runtime}."
+    heading += f", learning on {device_name()}"
+    heading += "." if runtime is None else f" and acting through {runtime}."
     if env_processes:
         heading += f"\nThe environments step in {env_processes}."
     if images := _image_layouts(task):

@@ -46,6 +46,9 @@ class TensorBoardLog:
                 event.summary.value.add(tag=name, simple_value=value)
         self._write(event)
 
+    def add_export(self, folder: Path) -> None:
+        pass
+
     def close(self) -> None:
         with contextlib.suppress(tf.errors.OpError):  # every event is flushed, so its failure has been reported
             self._writer.close()

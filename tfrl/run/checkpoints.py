@@ -1,13 +1,18 @@
 """Saving and restoring everything in a state registry."""
 
 import dataclasses
+import math
 from pathlib import Path
 
 from tfrl.common.errors import UsageError
+from tfrl.common.messages import notice
+from tfrl.common.types import Json
+from tfrl.config.base import BEST_POLICY_SETTINGS
+from tfrl.config.stored.agreement import differs
+from tfrl.config.stored.encoding import encode_config
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.task import Task
 from tfrl.learning.inventory import Inventory
-from tfrl.run.checkpoint_file import Checkpoint, read_checkpoint
 from tfrl.run.folder import RunFolder
 from tfrl.run.manifest import Manifest, check_fit, make_manifest
 from tfrl.run.migrations.weights import upgrade_format_1_weights
@@ -60,8 +65,19 @@ class Checkpoints:
             raise UsageError(
                 f"{source.name} is from other networks: {error}. Construct the trainer as it was then."
             ) from None
+        self._forget_best_if_measured_otherwise(stored_settings, inference_only)
         adopted = ["seed"] if keep_budget else ["seed", "total_steps"]
         self.state.config = dataclasses.replace(self.state.config, **{name: stored_settings[name] for name in adopted})
+
+    def _forget_best_if_measured_otherwise(self, stored_settings: dict[str, Json], inference_only: bool) -> None:
+        ours = encode_config(self.state.config)
+        changed = [
+            name for name in BEST_POLICY_SETTINGS if differs(name, stored_settings.get(name, ours[name]), ours[name])
+        ]
+        if changed and not inference_only and self.state.best_return > -math.inf:
+            self.state.best_return = -math.inf
+            if self.communicator.rank == 0:
+                notice(f"{changed[0]} has changed, so the best policy will be chosen afresh from here on.")
 
     def _manifest(self) -> Manifest:
         return make_manifest(self.trainer_class, self.state.config, self.task)
@@ -72,7 +88,7 @@ class Checkpoints:
 
     def _read(self, source: RunFolder, best: bool, names: list[str], inference_only: bool) -> Sections:
         """The manifest and the named sections, once they are known to fit."""
-        sections, version = _read_file(source, best, ["manifest", *names])
+        sections, version = source.read(["manifest", *names], best)
         config = self.state.config
         check_env = config.check_env and not inference_only
         check_fit(sections["manifest"], self.trainer_class, config, self.task, check_env, source.name)
@@ -84,9 +100,3 @@ class Checkpoints:
         if version == 1:
             upgrade_format_1_weights(sections, self.inventory)
         return sections
-
-
-def _read_file(source: RunFolder, best: bool, names: list[str]) -> Checkpoint:
-    if source.path.is_file():
-        return read_checkpoint(source.path, names)
-    return source.read_best(names) if best else source.read_newest(names)

@@ -2,22 +2,25 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from tfrl.acting.actors import Runtime
-from tfrl.acting.agent import Agent
-from tfrl.acting.collector import Collector
-from tfrl.acting.evaluation import NoiseFactory, run_episodes
+from tfrl.acting.evaluation import Episodes, Player, run_episodes
 from tfrl.acting.training_episodes import TrainingEpisodes
+from tfrl.acting.trajectory import Steps
+from tfrl.common.errors import UsageError
 from tfrl.common.messages import notice
 from tfrl.common.streams import GlobalGenerators, Stream, derived_seed, separate_global_generators
 from tfrl.config.base import Config
+from tfrl.config.fields import read_count
+from tfrl.config.limits import MAX_REPEATS
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.factory import EnvFactory
-from tfrl.envs.scores import EpisodeResult
-from tfrl.models.layers import check_weights_are_finite
+from tfrl.envs.group import Game
+from tfrl.envs.kinds import Kind
+from tfrl.envs.sources import EnvSources
+from tfrl.reporting.evaluation import Played
 from tfrl.reporting.video import filming
 from tfrl.run.interrupts import Interrupts
 
@@ -27,69 +30,108 @@ MIN_COPIES = 5
 MAX_COPIES = 256
 MAX_COPIES_WITH_IMAGES = 8
 
+ResetOptions = Iterable[Mapping[str, object]]
+
+
+def choose_games(
+    episodes: int | None,
+    default_episodes: int,
+    seed: int,
+    reset_options: ResetOptions | None = None,
+    stream: Stream = Stream.EVALUATION,
+) -> list[Game]:
+    """The games that a user's arguments ask for. Each one's seed follows from `seed` and its number."""
+    seed = read_count("seed", seed, low=0)
+    if reset_options is None:
+        count = read_count("episodes", default_episodes if episodes is None else episodes, high=MAX_REPEATS)
+        return [Game(derived_seed(seed, stream, number)) for number in range(count)]
+    entries = list(reset_options) if isinstance(reset_options, Iterable) else []
+    if not entries or not all(isinstance(entry, Mapping) for entry in entries):
+        raise UsageError('reset_options must be a list with a dict for each episode, such as [{"week": 0}].')
+    if episodes is not None and read_count("episodes", episodes) != len(entries):
+        raise UsageError(f"reset_options has {len(entries)} entries, one for each episode. Leave out episodes.")
+    return [Game(derived_seed(seed, stream, number), dict(entry)) for number, entry in enumerate(entries)]
+
 
 @dataclasses.dataclass(frozen=True)
 class Evaluator:
     config: Config
-    agent: Agent
-    runtime: Callable[[], Runtime]
-    envs: EnvFactory
-    #: `None` for a trainer that does not train.
+    envs: EnvSources
+    #: `None` for a trainer that steps no environment in training.
     training_episodes: TrainingEpisodes | None
     interrupts: Interrupts
     communicator: Communicator
 
     def evaluate(
-        self, episodes: int, seed: int, make_noise: NoiseFactory | None, video: Path | None
-    ) -> list[EpisodeResult]:
-        """Run all episodes on this rank, and record them if `video` names a file."""
-        seeds = [derived_seed(seed, Stream.EVALUATION, number) for number in range(episodes)]
-        return self._run(seeds, make_noise, lambda: None, video)
+        self,
+        player: Player,
+        games: Sequence[Game],
+        video: Path | None = None,
+        env: object = None,
+        env_kwargs: Mapping[str, object] | None = None,
+    ) -> Played:
+        """Play all games on this rank, and film them if `video` names a file."""
+        with separate_global_generators(games[0].seed), self.envs.for_one_evaluation(env, env_kwargs or {}) as factory:
+            return self._run(factory, player, games, video=video).played
 
-    def evaluate_together(self, seed: int) -> list[EpisodeResult]:
+    def evaluate_together(self, player: Player, seed: int) -> Played:
         """The evaluation during training. The ranks share the episodes, and each gets all results."""
         numbers = self.communicator.share(self.config.eval_episodes)
-        seeds = [derived_seed(seed, Stream.PERIODIC_EVALUATION, number) for number in numbers]
+        games = choose_games(None, self.config.eval_episodes, seed)[numbers.start : numbers.stop]
+        played = Played([], {})
         with self.communicator.together(), self.interrupts.breakable():
-            results = self._run(seeds, None, self.interrupts.check, None) if seeds else []
-        return [result for share in self.communicator.gather_all(results) for result in share]
+            if games:
+                played = self._run(self.envs.for_evaluation(), player, games, self.interrupts.check).played
+        return Played.joined(self.communicator.gather_all(played))
+
+    def record(self, player: Player, games: Sequence[Game]) -> Steps:
+        """The steps of some games in the environment of training, so that nothing held out becomes data."""
+        steps = self._run(self.envs.main, player, games, keep_steps=True).steps
+        assert steps is not None
+        return steps
 
     def environments(self) -> EnvBatch:
         """The copies for evaluation. All later evaluations use these, so that what the user does to them lasts."""
-        return self.envs.for_evaluation(self._copies_for(self.config.eval_episodes), fix_size=True)
+        factory = self.envs.for_evaluation()
+        return factory.for_evaluation(self._copies_for(factory, self.config.eval_episodes), fix_size=True)
 
     def _run(
-        self, seeds: list[int], make_noise: NoiseFactory | None, before_step: Callable[[], None], video: Path | None
-    ) -> list[EpisodeResult]:
-        check_weights_are_finite(self.agent.networks, "the policy cannot be evaluated")
-        if self.envs.has_one_instance and self.training_episodes is not None:
+        self,
+        factory: EnvFactory,
+        player: Player,
+        games: Sequence[Game],
+        before_step: Callable[[], None] = lambda: None,
+        video: Path | None = None,
+        keep_steps: bool = False,
+    ) -> Episodes:
+        if self.training_episodes is not None and factory is self.envs.main and factory.has_one_instance:
             self.training_episodes.mark_out_of_sync()
-        runtime = self.runtime()
-        with separate_global_generators(seeds[0]), contextlib.ExitStack() as stack:
+        with separate_global_generators(games[0].seed), contextlib.ExitStack() as stack:
             if video is None:
-                envs = self.envs.for_evaluation(self._copies_for(len(seeds)))
+                plays_in_turn = factory.task.kind is Kind.VECTOR and games[0].options is not None
+                envs = factory.for_evaluation(1 if plays_in_turn else self._copies_for(factory, len(games)))
             else:
-                env, before_step = stack.enter_context(filming(self.envs, video))
-                envs = self.envs.video_batch(env)
-            GlobalGenerators.seed(seeds[0])  # again, since making environments may have drawn from them
+                env, before_step = stack.enter_context(filming(factory, video))
+                envs = factory.video_batch(env)
+            GlobalGenerators.seed(games[0].seed)  # again, since making environments may have drawn from them
             if self.communicator.size == 1:  # other ranks may not be evaluating, and could not follow
                 stack.enter_context(self.interrupts.breakable())
-            results = run_episodes(
-                Collector(self.agent, envs), runtime.actor(envs.size), seeds, make_noise, before_step
-            )
-        if cut := [result for result in results if result.cut]:
+            episodes = run_episodes(player, envs, games, before_step, keep_steps)
+        if cut := [result for result in episodes.played.results if result.cut]:
             notice(
-                f"Evaluation stopped {len(cut)} episodes at its limit of {self.envs.task.wait_limit:,} steps. "
+                f"Evaluation stopped {len(cut)} episodes at its limit of {factory.task.wait_limit:,} steps. "
                 "Set max_episode_steps for another."
             )
-        return results
+        return episodes
 
-    def _copies_for(self, episodes: int) -> int:
+    def _copies_for(self, factory: EnvFactory, episodes: int) -> int:
         """Many copies make many short episodes quick, and few keep heavy environments cheap."""
         num_envs = self.config.num_envs
         if self.config.eval_every == 0:  # the run has never needed more, and a simulator may not allow more
             return min(episodes, num_envs)
-        has_images = any(part.is_image for part in self.agent.observations.parts)
+        has_images = any(part.is_image for part in factory.task.observations.parts)
         most = MAX_COPIES_WITH_IMAGES if has_images else MAX_COPIES
+        if factory.task.kind is Kind.VECTOR:  # its episodes depend on its size, which so must not on the settings
+            return min(episodes, most)
         copies = max(num_envs, MIN_COPIES, min(episodes // EPISODES_PER_COPY, most))
         return min(episodes, copies)

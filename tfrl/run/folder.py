@@ -142,12 +142,18 @@ class RunFolder:
         make_folder(self.checkpoint_folder)
         write_checkpoint(self.best_path, sections)
 
-    def read_best(self, names: Collection[str]) -> Checkpoint:
+    def read(self, names: Collection[str], best: bool = False) -> Checkpoint:
+        """The best or the newest checkpoint or, if this is one file and no folder, that."""
+        if self.path.is_file():
+            return read_checkpoint(self.path, names)
+        return self._read_best(names) if best else self._read_newest(names)
+
+    def _read_best(self, names: Collection[str]) -> Checkpoint:
         if not self.best_path.exists():
             raise UsageError(f"{self.name} has no best policy: it was never evaluated. Leave out --best.")
         return read_checkpoint(self.best_path, names)
 
-    def read_newest(self, names: Collection[str]) -> Checkpoint:
+    def _read_newest(self, names: Collection[str]) -> Checkpoint:
         """The newest checkpoint that is whole."""
         damage: list[str] = []
         for path in reversed(self.checkpoints()):
@@ -156,7 +162,7 @@ class RunFolder:
             except FileNotFoundError:
                 if path.is_symlink():
                     raise
-                return self.read_newest(names)  # the run is training, and has just replaced it
+                return self._read_newest(names)  # the run is training, and has just replaced it
             except DamagedCheckpoint as error:
                 damage.append(str(error))
                 continue

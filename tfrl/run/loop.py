@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,23 +10,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.common.errors import CollectionInterrupted, NumericalError, UsageError, WriteError
+from tfrl.common.errors import CollectionInterrupted, NumericalError, UsageError, WriteError, suggestion
 from tfrl.common.messages import notice
 from tfrl.common.types import Metrics
+from tfrl.config.base import Config
 from tfrl.distributed.communicator import Communicator
 from tfrl.learning.inventory import Inventory
 from tfrl.learning.optimizers import rate_factor, scale_rates
-from tfrl.reporting.evaluation import Evaluation
+from tfrl.reporting.evaluation import Evaluation, Played
 from tfrl.reporting.events import Callbacks, Event
 from tfrl.reporting.history import Row
 from tfrl.reporting.logbook import Logbook
 from tfrl.reporting.logs import Log
 from tfrl.run.checkpoints import Checkpoints
-from tfrl.run.evaluator import Evaluator
 from tfrl.run.exports.folder import exported_steps
 from tfrl.run.folder import RunFolder
 from tfrl.run.interrupts import Interrupts
 from tfrl.run.state import RunState
+from tfrl.run.videos import Videos
 
 CHECKPOINT_SECONDS = 180
 #: Logged rows between comparisons of the ranks' weights.
@@ -60,7 +62,10 @@ class Run:
     #: Only rank 0 has any.
     logs: list[Log]
     callbacks: Callbacks[Any]
-    evaluator: Evaluator
+    #: Evaluates on all ranks, with a seed.
+    evaluate: Callable[[int], Played]
+    #: Only rank 0 has them.
+    videos: Videos | None
     checkpoints: Checkpoints
     inventory: Inventory
     interrupts: Interrupts
@@ -72,6 +77,7 @@ class Run:
         #: False from the start of an update to its end, when the state must not be saved.
         self._is_consistent = True
         self._is_updating = False
+        self._has_warned = False
 
     def train(self) -> None:
         with self.interrupts.deferred(self._save_while_hung), self._folder_held(), self._logs_open():
@@ -86,10 +92,18 @@ class Run:
         with self._folder_held():
             self._export()
 
+    def save_changes(self) -> None:
+        """Keep what has happened outside training: columns for the last row, or new weights."""
+        with self._folder_held(), self._logs_open():
+            self._amend_row()
+            self._checkpoint()
+
     def _train_and_save(self) -> None:
         folder = self.folder
         if folder is not None and self.state.steps and not self.communicator.on_root(folder.checkpoints):
             self._checkpoint()  # the state was restored from elsewhere, and a kill must not send it back to step 0
+        if self.state.config.video_every:
+            self._record_video(only_if_first=True)  # which shows at once whether the environment can be filmed
         try:
             self._iterate()
         except BaseException as error:
@@ -97,6 +111,7 @@ class Run:
             raise
         self._checkpoint()
         self.logbook.warn_of_missing_infos()
+        self._warn_if_best_metric_is_missing()
         if not self.communicator.max(self.interrupts.signal):
             self._export()
 
@@ -184,29 +199,53 @@ class Run:
 
     def _report(self) -> None:
         self._finish_update()
-        results = self.evaluator.evaluate_together(self.state.config.seed) if self._evaluation_is_due() else []
+        config = self.state.config
+        played = self.evaluate(config.evaluation_seed) if self._evaluation_is_due() else None
+        if self._has_passed(config.video_every, self.logbook.logged_steps):
+            self._record_video()
         self.logbook.recorder.record(self.algorithm.row_metrics())
-        row = self.logbook.close_row(self.state.steps, results)
+        row = self.logbook.close_row(self.state.steps, played)
         if len(self.logbook.history["steps"]) % COMPARE_EVERY == 1:  # from the first row on
             self._compare_ranks()
         with self.communicator.together():
             for log in self.logs:
                 log.append(row)
-            if results:
-                self._keep_if_best(row["eval/mean_return"])
+        self._keep_if_best(row)
         self._call("on_iteration_end", row)
-        if results:
-            self._call("on_evaluation_end", Evaluation.of(results))
+        if played is not None:
+            self._call("on_evaluation_end", Evaluation.of(played))
+        additions = self._amend_row()
+        if played is not None:
+            self._warn_if_best_metric_is_missing()
+        self._call("on_row_complete", row | additions)
         self._amend_row()
 
-    def _amend_row(self) -> None:
-        """What callbacks have recorded belongs to the last row, unless steps have been taken since."""
+    def _amend_row(self) -> Row:
+        """What callbacks have recorded or logged belongs to the last row, unless steps have been taken since."""
         if self.state.steps == 0 or self.state.steps > self.logbook.logged_steps:
-            return
+            return {}
         if additions := self.logbook.amend_row():
             with self.communicator.together():
                 for log in self.logs:
                     log.amend(additions)
+            self._keep_if_best(additions)
+        return additions
+
+    def _record_video(self, only_if_first: bool = False) -> None:
+        with self.communicator.together():
+            if self.videos is not None and not (only_if_first and self.videos.has_any()):
+                self.videos.record(self.state.steps, self.state.config.evaluation_seed)
+
+    def _warn_if_best_metric_is_missing(self) -> None:
+        column = self.state.config.best_metric
+        history = self.logbook.history
+        if self._has_warned or column == Config.best_metric or history.latest(column) is not None:
+            return
+        self._has_warned = True
+        if self.communicator.rank == 0:
+            notice(
+                f"best_metric: no row has had {column!r}, so there is no best policy yet.{suggestion(column, history)}"
+            )
 
     def _call(self, event: Event, *arguments: Row | Evaluation) -> None:
         try:
@@ -219,6 +258,8 @@ class Run:
     def _logs_open(self) -> Iterator[None]:
         self.logbook.start_clock()
         with contextlib.ExitStack() as stack:
+            self.logbook.is_in_use = True
+            stack.callback(setattr, self.logbook, "is_in_use", False)
             with self.communicator.together():
                 for log in self.logs:
                     log.open(self.logbook.history)
@@ -238,11 +279,15 @@ class Run:
         self._call("on_checkpoint")
         self._amend_row()
 
-    def _keep_if_best(self, mean_return: float) -> None:
-        if mean_return >= self.state.best_return:
-            if self.folder is not None and self.communicator.rank == 0:
-                self.checkpoints.save_best(self.folder)
-            self.state.best_return = mean_return
+    def _keep_if_best(self, metrics: Row) -> None:
+        """`metrics` are of the present weights, and the same on all ranks."""
+        config = self.state.config
+        value = metrics.get(config.best_metric, math.nan)
+        score = value if config.best_mode == "max" else -value
+        if score >= self.state.best_return:
+            if (folder := self.folder) is not None:
+                self.communicator.on_root(lambda: self.checkpoints.save_best(folder))
+            self.state.best_return = score
 
     def _save_after(self, error: BaseException) -> None:
         """Keep the last finished iteration, if the state is still that one's and every rank has come here."""
@@ -267,8 +312,12 @@ class Run:
     def _export(self) -> None:
         with self.communicator.together():  # no rank returns to its script before the files are there
             folder = self.folder if self.communicator.rank == 0 else None
-            if folder is not None and exported_steps(folder.export_folder) != self.state.steps:
+            if folder is None or not self.state.config.final_export:
+                return
+            if exported_steps(folder.export_folder) != self.state.steps:
                 self.algorithm.export(folder.export_folder)
+            for log in self.logs:
+                log.add_export(folder.export_folder)
 
     def _compare_ranks(self) -> None:
         if self.communicator.size == 1:

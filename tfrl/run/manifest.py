@@ -5,10 +5,9 @@ from tfrl.common.types import Json
 from tfrl.config.base import Config
 from tfrl.config.stored.agreement import check_agreement
 from tfrl.config.stored.encoding import encode_config
-from tfrl.envs.bounds import float32_bounds
 from tfrl.envs.identity import check_same_env
 from tfrl.envs.images import VECTOR, guess_layout
-from tfrl.envs.spaces import Part
+from tfrl.envs.space_descriptions import describe_spaces
 from tfrl.envs.task import Task
 
 Manifest = dict[str, Json]
@@ -18,7 +17,7 @@ def make_manifest(trainer_class: type, config: Config, task: Task) -> Manifest:
     return {
         "class": trainer_class.__name__,
         "settings": encode_config(config),
-        "spaces": _describe_spaces(task),
+        "spaces": describe_spaces(task),
         "environment": task.description,
     }
 
@@ -27,7 +26,7 @@ def check_fit(
     manifest: Manifest, trainer_class: type, config: Config, task: Task, check_env: bool, run: object
 ) -> None:
     """Refuse a checkpoint of other spaces, of another algorithm, or with settings that learn something else."""
-    for role, ours in _describe_spaces(task).items():
+    for role, ours in describe_spaces(task).items():
         theirs = manifest["spaces"][role]
         if theirs != ours and _without_layouts(theirs) == _without_layouts(ours):
             raise UsageError(
@@ -59,25 +58,6 @@ def image_layout_setting(manifest: Manifest) -> list[str] | None:
 
 def may_be_image(described_part: Json) -> bool:
     return described_part["dtype"] == "uint8" and len(described_part["shape"]) >= 2 and "counts" not in described_part
-
-
-def _describe_spaces(task: Task) -> dict[str, dict[str, Json]]:
-    """What must be the same about the spaces, in a form that does not depend on Gymnasium's version."""
-    return {
-        "observations": {part.name: _describe_part(part, is_action=False) for part in task.observations.parts},
-        "actions": {part.name: _describe_part(part, is_action=True) for part in task.actions.parts},
-    }
-
-
-def _describe_part(part: Part, is_action: bool) -> dict[str, Json]:
-    described: dict[str, Json] = {"shape": list(part.shape), "dtype": str(part.env_dtype)}
-    if part.is_discrete:
-        described |= {"counts": part.counts.tolist(), "starts": part.starts.tolist()}
-    elif is_action:
-        described["bounds"] = [bound.tolist() for bound in float32_bounds(part.box)]
-    elif part.is_image:
-        described["image_layout"] = part.image_layout
-    return described
 
 
 def _without_layouts(parts: dict[str, Json]) -> dict[str, Json]:

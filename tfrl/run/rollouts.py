@@ -89,7 +89,8 @@ class RolloutSource:
         if self.explorer is None:
             raise UsageError("explore needs a tfrl.Exploration. Return one from make_exploration().")
         exploration = self.explorer.exploration
-        epsilon = 1.0 if self.state.steps < exploration.uniform_steps else exploration.epsilon(self.state.progress)
+        is_uniform = self.state.steps < exploration.uniform_steps and not self.state.starts_trained
+        epsilon = 1.0 if is_uniform else exploration.epsilon(self.state.exploration_progress)
         runtime = self.runtime()
         with self.explorer.undone_on_error():
             weights = self._agent.current_weights() if weights is None else weights

@@ -16,15 +16,22 @@ class RunState:
     #: Environment steps and updates so far, over all ranks.
     steps: int = 0
     iterations: int = 0
-    #: The best mean return of an evaluation during training.
+    #: The best value of `best_metric` so far, negated if the least is best.
     best_return: float = -math.inf
     #: The share of their initial values to which `lr_schedule` has brought the learning rates.
     rate_factor: float = 1.0
+    #: Whether the policy came from `init_from` or `pretrain`, and so is worth following from the first step.
+    starts_trained: bool = False
 
     @property
     def progress(self) -> float:
         """The share of `total_steps` that is spent."""
         return self.steps / self.config.total_steps
+
+    @property
+    def exploration_progress(self) -> float:
+        """A policy that starts trained explores as it would at the end of a run."""
+        return max(self.progress, 1.0) if self.starts_trained else self.progress
 
     def state(self) -> State:
         return {name: value for name, value in vars(self).items() if name != "config"}

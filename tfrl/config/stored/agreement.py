@@ -32,17 +32,17 @@ def contradictions(stored: Mapping[str, Json], asked: Mapping[str, Json], allow_
     names = [name for name in asked if name in stored and name not in CHANGEABLE_ON_RESUME]
     if allow_more_envs and asked["num_envs"] > stored["num_envs"]:
         names.remove("num_envs")
-    return [name for name in names if _differs(name, stored[name], asked[name])]
+    return [name for name in names if differs(name, stored[name], asked[name])]
 
 
-def _differs(name: str, stored: Json, asked: Json) -> bool:
+def differs(name: str, stored: Json, asked: Json) -> bool:
     """Whether two values differ for certain. Unimportable code might be any code, but it is not the lack of code."""
     if name == "wrappers":
         pairs = zip(stored, asked, strict=False)
-        return len(stored) != len(asked) or any(_differs("wrapper", *pair) for pair in pairs)
+        return len(stored) != len(asked) or any(differs("wrapper", *pair) for pair in pairs)
     if not (is_unimportable(stored) or is_unimportable(asked)):
         return bool(stored != asked)
-    if name in ("algo", "env"):
+    if name in ("algo", "env", "dataset", "pretrain") and None not in (stored, asked):
         return False
     return _is_no_code(stored) or _is_no_code(asked)
 

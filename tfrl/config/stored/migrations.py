@@ -8,8 +8,24 @@ from tfrl.config.limits import MAX_BATCH_STEPS
 
 #: The version of `config.json` and of checkpoints, which change together.
 FORMAT_VERSION = 2
+#: Later settings that do nothing unless they are given.
+OPT_IN_SETTINGS: dict[str, Json] = {
+    "eval_env": None,
+    "eval_env_kwargs": {},
+    "best_metric": "eval/mean_return",
+    "best_mode": "max",
+    "video_every": 0,
+    "track": None,
+    "final_export": True,
+    "init_from": None,
+    "pretrain": None,
+    "pretrain_epochs": None,
+    "dataset": None,
+    "cloning_steps": 20_000,
+}
 #: Settings that older runs lack, with the values under which they behave as they did.
-LATER_SETTINGS: dict[str, Json] = {
+LATER_SETTINGS: dict[str, Json] = OPT_IN_SETTINGS | {
+    "eval_seed": None,
     "saturation_penalty": 0.0,
     "check_env": False,
     "restore_episodes": True,

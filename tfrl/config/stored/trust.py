@@ -8,13 +8,13 @@ from tfrl.config.packages import PACKAGES
 
 #: tfrl's own parts, by the setting that takes them. Other names in the same modules are not trusted.
 _OWN_PARTS = {
-    "algo": r"tfrl(\.algorithms\.\w+)?:(VPG|NPG|TRPO|PPO|DDPG|CDQ|TD3|SAC|DQN)",
+    "algo": r"tfrl(\.algorithms\.\w+)?:(VPG|NPG|TRPO|PPO|DDPG|CDQ|TD3|SAC|DQN|IQL)",
     "env": r"tfrl\.tasks\.\w+:(BernoulliBandit|GaussianBandit|TabularMDP|BitFlipping|Skills)|tfrl:tfrl/\w+-v\d+",
     "baseline": r"tfrl\.algorithms\.baselines:(Linear|Zero)Baseline",
     "replay_buffer": r"tfrl(\.data\.replay)?:ReplayBuffer",
 }
 _OPTIMIZER = r"keras(\.src)?\.optimizers(\.schedules|\.[a-z]\w*)?:[A-Z][A-Za-z]*|tfrl\.distributed(\.mpi_adam)?:MpiAdam"
-_SAFE_NAMES = _OWN_PARTS | {"optimizer": _OPTIMIZER, "critic_optimizer": _OPTIMIZER}
+_SAFE_NAMES = _OWN_PARTS | {"eval_env": _OWN_PARTS["env"], "optimizer": _OPTIMIZER, "critic_optimizer": _OPTIMIZER}
 #: The settings of tfrl's own algorithms that can name code.
 CODE_SETTINGS = (*_SAFE_NAMES, "wrappers", "policy", "critic", "encoder", "sequence_model", "action_noise")
 #: How Keras marks plain data within a serialised optimizer.
@@ -35,8 +35,8 @@ def check_trusted(settings: Mapping[str, object], run: object) -> None:
     if untrusted := untrusted_names(settings):
         listed = "; ".join(f"{setting} is {', '.join(map(repr, names))}" for setting, names in untrusted.items())
         raise UsageError(
-            f"Opening {run} would import and run code that it names: {listed}. If you trust the run, add --trust, "
-            "or trust=True in tfrl.load. train --resume and tfrl.load can also be given each of those settings again."
+            f"Opening {run} would import and run code that it names: {listed}. If you trust the run, add --trust or "
+            "trust=True. The train command, tfrl.load and a new trainer can also be given each of those settings again."
         )
 
 
@@ -70,5 +70,7 @@ def _is_safe(setting: str, name: str) -> bool:
     if setting in _SAFE_NAMES and re.fullmatch(_SAFE_NAMES[setting], name):
         return True
     module, _, env_id = name.partition(":")
-    is_an_id = setting == "env" and re.fullmatch(r"[\w/-]+-v\d+", env_id)  # and so not an attribute of the module
+    is_an_id = setting in ("env", "eval_env") and re.fullmatch(
+        r"[\w/-]+-v\d+", env_id
+    )  # and so not an attribute of the module
     return bool(is_an_id) and any(module in (package.module, package.top_level) for package in PACKAGES)

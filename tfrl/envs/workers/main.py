@@ -100,7 +100,7 @@ def seed_global_generators(method: str, arguments: tuple[Any, ...]) -> None:
     if method == "begin":
         seeds = list(arguments[0].values())
     elif method == "play":
-        seeds = list(itertools.chain(*arguments[0]))
+        seeds = [game.seed for game in itertools.chain(*arguments[0])]
     if seeds:
         GlobalGenerators.seed(derived_seed(seeds[0], Stream.GLOBAL))
 

@@ -7,13 +7,14 @@ import signal
 import subprocess
 import sys
 import weakref
+from collections.abc import Mapping
 from pathlib import Path
 
 from tfrl.distributed.launch import variables_without_launcher
 from tfrl.envs.workers.messages import Channel
 
 #: A worker finds tfrl where the trainer did, even if that is not on Python's own path.
-_CODE = "import sys; sys.path.insert(0, sys.argv[1]); from tfrl.envs.workers.main import main; main(sys.argv[2:])"
+_CODE = "import sys; sys.path.insert(0, sys.argv[1]); from {module} import main; main(sys.argv[2:])"
 _PACKAGE_PARENT = str(Path(__file__).parents[3])
 #: Seconds between a process's connection closing and its exit, at most.
 EXIT_SECONDS = 3.0
@@ -23,18 +24,21 @@ _running: "weakref.WeakSet[Worker]" = weakref.WeakSet()
 class Worker:
     """One process, in a process group of its own, which also holds any simulators that it starts."""
 
-    def __init__(self, memory_descriptor: int) -> None:
+    def __init__(self, module: str, *descriptors: int, variables: Mapping[str, str]) -> None:
+        """Call the `main` of a module, with the descriptors of its connection and its lifeline, and then these.
+
+        The environment `variables` are defaults, under this process's own.
+        """
         our_end, their_end = multiprocessing.Pipe()
         self.channel = Channel(our_end)
         # Nothing is written to this pipe. The worker is killed when our end of it closes.
         their_lifeline, self._lifeline = os.pipe()
-        descriptors = (their_end.fileno(), their_lifeline, memory_descriptor)
-        variables = {"OMP_NUM_THREADS": "1", "PYGAME_HIDE_SUPPORT_PROMPT": "1"} | variables_without_launcher()
+        descriptors = (their_end.fileno(), their_lifeline, *descriptors)
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _CODE, _PACKAGE_PARENT, *map(str, descriptors)],
+            [sys.executable, "-c", _CODE.format(module=module), _PACKAGE_PARENT, *map(str, descriptors)],
             stdin=subprocess.DEVNULL,
             pass_fds=descriptors,
-            env=variables,
+            env={"PYGAME_HIDE_SUPPORT_PROMPT": "1", **variables} | variables_without_launcher(),
             start_new_session=True,
         )
         their_end.close()

@@ -14,7 +14,7 @@ from tfrl.common.messages import notice
 from tfrl.common.streams import Stream, derived_seed
 from tfrl.common.types import Arrays
 from tfrl.envs.episode_log import EpisodeStart
-from tfrl.envs.group import EnvGroup, Events, GroupOptions, StepResult
+from tfrl.envs.group import EnvGroup, Events, Game, GroupOptions, StepResult
 from tfrl.envs.workers import messages
 from tfrl.envs.workers.messages import Failure, Setup
 from tfrl.envs.workers.process import Worker
@@ -62,13 +62,13 @@ class WorkerGroup(EnvGroup):
         self._setup = Setup(sys.path, package, view.arrays.layout, view.rows, view.number, options, global_seed, spins)
         #: What a new worker must be told: the attributes that were set, and the games left in an evaluation.
         self._attributes: dict[int, dict[str, object]] = {}
-        self._seeds_left: list[list[int]] = []
+        self._games_left: list[list[Game]] = []
         #: When the message was sent whose reply has not been read, if there is one, and the seconds allowed for it.
         self._sent_at: float | None = None
         self._timeout: float | None = None
         #: Why the worker was stopped, until there is a new one.
         self._failure: EnvError | None = None
-        self._worker = Worker(view.arrays.file.fileno())
+        self._worker = self._new_worker()
 
     def send_setup(self, timeout: float | None = None) -> None:
         self._send(pickle.dumps(self._setup), timeout)
@@ -88,7 +88,7 @@ class WorkerGroup(EnvGroup):
             return np.zeros(self.size), self._restart(error), []
         if events is not None and self.options.is_for_evaluation:
             for env in events.result_envs:
-                del self._seeds_left[env][0]
+                del self._games_left[env][0]
         return self._shared_rewards.copy(), events, infos
 
     def request(self, method: str, *arguments: Any) -> None:
@@ -97,7 +97,7 @@ class WorkerGroup(EnvGroup):
         while self._failure is not None and method in _FRESH_STARTS:
             self._replace_worker()
         if method == "play":
-            self._seeds_left = [list(seeds) for seeds in arguments[0]]
+            self._games_left = list(map(list, arguments[0]))
         if method == "set_attributes":
             for env, values in arguments[0].items():
                 self._attributes.setdefault(env, {}).update(values)
@@ -131,6 +131,9 @@ class WorkerGroup(EnvGroup):
         if self._timeout is None or self._sent_at is None:
             return False
         return time.monotonic() - max(self._sent_at, self._turn[TURN_BEGAN]) > self._timeout
+
+    def _new_worker(self) -> Worker:
+        return Worker("tfrl.envs.workers.main", self._view.arrays.file.fileno(), variables={"OMP_NUM_THREADS": "1"})
 
     def _send(self, message: bytes, timeout: float | None) -> None:
         self._sent_at = time.monotonic()
@@ -218,7 +221,7 @@ class WorkerGroup(EnvGroup):
 
     def _replace_worker(self) -> None:
         timeout = self._supervision.timeout
-        self._worker = Worker(self._view.arrays.file.fileno())
+        self._worker = self._new_worker()
         self._failure = None
         try:
             self.send_setup(None if timeout is None else timeout + REMAKING_SECONDS)
@@ -232,7 +235,7 @@ class WorkerGroup(EnvGroup):
         """Make the environments again after a failed step. An evaluation repeats the games that were cut."""
         self._use_a_restart(error)
         if self.options.is_for_evaluation:
-            self.request("play", self._seeds_left)
+            self.request("play", self._games_left)
             self.reply()
             return Events(was_restarted=True)
         supervision = self._supervision

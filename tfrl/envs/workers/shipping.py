@@ -27,8 +27,21 @@ class CannotSend(UsageError):
 
 def pack(recipe: EnvRecipe, task: Task) -> bytes:
     """The recipe, the task, and the registered ids that it may need."""
+    without_goal_functions = dataclasses.replace(task, compute_reward=None, compute_terminated=None)
+    return dumps((recipe, without_goal_functions, pack_ids(recipe.env)), "The environment")
+
+
+def unpack(package: bytes) -> tuple[EnvRecipe, Task]:
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # importing a module may register its ids again
+    recipe, task, specs = pickle.loads(package)
+    register_ids(specs)
+    return recipe, task
+
+
+def pack_ids(env: object) -> list[bytes]:
+    """The registered ids that making `env` may need."""
     specs = []
-    name = recipe.env.strip().rpartition(":")[2] if isinstance(recipe.env, str) else None
+    name = env.strip().rpartition(":")[2] if isinstance(env, str) else None
     named = [spec for spec in gymnasium.registry.values() if name in (spec.id, spec.id.rpartition("-v")[0])]
     for spec in named or gymnasium.registry.values():  # a function may make any id
         if spec.id.startswith(_KNOWN_PREFIXES):
@@ -38,18 +51,14 @@ def pack(recipe: EnvRecipe, task: Task) -> bytes:
         except CannotSend:
             if named:
                 raise
-    without_goal_functions = dataclasses.replace(task, compute_reward=None, compute_terminated=None)
-    return dumps((recipe, without_goal_functions, specs), "The environment")
+    return specs
 
 
-def unpack(package: bytes) -> tuple[EnvRecipe, Task]:
-    warnings.filterwarnings("ignore", ".*Overriding environment")  # importing a module may register its ids again
-    recipe, task, specs = pickle.loads(package)
+def register_ids(specs: list[bytes]) -> None:
     for pickled in specs:
         with contextlib.suppress(ImportError):
             spec = pickle.loads(pickled)
             gymnasium.registry[spec.id] = spec
-    return recipe, task
 
 
 def dumps(value: object, what: str) -> bytes:

@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.acting.agent import Agent
-from tfrl.acting.inference import Inference, NamedArrays, Signature
+from tfrl.acting.inference import Inference, Signature
+from tfrl.common.types import NamedArrays
 from tfrl.envs.bounds import float32_bounds
 
 #: Runs an export's signature, by name.

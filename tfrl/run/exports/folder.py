@@ -16,6 +16,9 @@ from tfrl.common.types import Json
 from tfrl.distributed.launch import launched_size
 
 LITERT_FILE = "policy.tflite"
+ONNX_FILE = "policy.onnx"
+#: The file by which an export in each format is recognised.
+FORMAT_FILES = {"savedmodel": "saved_model.pb", "litert": LITERT_FILE, "onnx": ONNX_FILE}
 #: Marks a folder as an export, with the steps trained, the files that belong to it and their hashes.
 NOTE = "assets.extra/tfrl.json"
 #: Files that a desktop leaves in any folder that it shows.
@@ -29,9 +32,8 @@ def check_replaceable(folder: Path, format: str) -> None:
     files = {name for name in _files(folder) if not _LITTER.fullmatch(name)}
     if folder.is_file() or files - set(_note(folder).get("files", ())):
         raise UsageError(f"{folder} holds something other than an export, which would be lost. Choose a new folder.")
-    stored_format = "litert" if LITERT_FILE in files else "savedmodel"
-    if files and stored_format != format:
-        raise UsageError(f"{folder} holds an export in the other format, which would be lost. Choose a new folder.")
+    if any(name in files for other, name in FORMAT_FILES.items() if other != format):
+        raise UsageError(f"{folder} holds an export in another format, which would be lost. Choose a new folder.")
 
 
 def write_export(

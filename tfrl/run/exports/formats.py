@@ -1,4 +1,4 @@
-"""Exporting a policy as a SavedModel or a LiteRT model, checked against the live one."""
+"""Exporting a policy as a SavedModel, a LiteRT model or ONNX, checked against the live one."""
 
 import contextlib
 import hashlib
@@ -9,22 +9,23 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from tfrl.acting.inference import Inference, NamedArrays, Signature
+from tfrl.acting.inference import Inference, Signature
 from tfrl.common.errors import UsageError
-from tfrl.common.types import Tensors
+from tfrl.common.types import NamedArrays, Tensors
 from tfrl.common.variables import read
 from tfrl.internals import litert
 from tfrl.models.layers import check_weights_are_finite, float_weights, weights_replaced
 from tfrl.run.exports.checks import check_export
 from tfrl.run.exports.folder import LITERT_FILE, check_replaceable, write_export
 from tfrl.run.exports.guards import with_assertions, with_invalid_rows_marked
+from tfrl.run.exports.onnx import onnx_files
 
 
 def export(inference: Inference, folder: Path, format: str, steps: int, is_in_run: bool) -> None:
     """Write an export into `folder`, which must be new, empty, an earlier export or the run's own."""
-    make_files = {"savedmodel": _saved_model_files, "litert": _litert_files}.get(format)
+    make_files = {"savedmodel": _saved_model_files, "litert": _litert_files, "onnx": onnx_files}.get(format)
     if make_files is None:
-        raise UsageError(f"format must be savedmodel or litert, not {format!r}.")
+        raise UsageError(f"format must be savedmodel, litert or onnx, not {format!r}.")
     is_in_run = is_in_run and format == "savedmodel"
     if not is_in_run:
         check_replaceable(folder, format)

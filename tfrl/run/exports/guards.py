@@ -27,7 +27,7 @@ def with_assertions(signature: Signature, agent: Agent) -> Signature:
 
 
 def with_invalid_rows_marked(signature: Signature, agent: Agent) -> Signature:
-    """The signature for LiteRT, which has no assertions. A bad row gets NaN, or an integer below the action space."""
+    """For LiteRT and ONNX, which have no assertions. A bad row gets NaN, or an integer below the action space."""
 
     def function(inputs: Tensors) -> Tensors:
         outputs = signature.function(inputs)

@@ -1,4 +1,4 @@
-"""Reading `--config FILE.toml`."""
+"""Reading a TOML file of settings, as for `--config` and `--search`."""
 
 import tomllib
 from pathlib import Path

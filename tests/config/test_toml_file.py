@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from tfrl import UsageError
-from tfrl.cli.config_file import read_config_file
 from tfrl.config.resolve import ALGORITHMS, resolve
+from tfrl.config.toml_file import read_config_file
 
 
 @pytest.mark.parametrize(
