@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfrl.common.types import Arrays, State
 from tfrl.common.variables import read
+from tfrl.config.off_policy import OffPolicyConfig
 from tfrl.data.batches import Transitions
 from tfrl.models.layers import float_weights, weights_replaced
 from tfrl.models.networks import Policy
@@ -30,25 +31,26 @@ class Pull(NamedTuple):
 
 
 class Anchor:
-    """The policy's weights as they were cloned. Their pull fades over `fading_steps`."""
+    """The policy's weights as they were cloned, if they were."""
 
-    def __init__(self, fading_steps: int) -> None:
-        self._fading_steps = fading_steps
+    def __init__(self) -> None:
         self._weights: Arrays = []
-        self._last_step = 0
+        self._first_step = 0
 
     def drop_at(self, policy: Policy[OffPolicyHead], steps: int) -> None:
         self._weights = list(map(read, float_weights([policy])))
-        self._last_step = steps + self._fading_steps
+        self._first_step = steps
 
-    def pull(self, steps: int) -> Pull | None:
-        if steps >= self._last_step:
+    def pull(self, steps: int, config: OffPolicyConfig) -> Pull | None:
+        """It fades over `cloning_steps`, or else over the rest of the budget."""
+        last_step = config.total_steps if config.cloning_steps is None else self._first_step + config.cloning_steps
+        if not self._weights or steps >= last_step:
             return None
-        return Pull(self._weights, np.float32((self._last_step - steps) / self._fading_steps))
+        return Pull(self._weights, np.float32((last_step - steps) / (last_step - self._first_step)))
 
     def state(self) -> State:
-        return {"weights": self._weights, "last_step": self._last_step}
+        return {"weights": self._weights, "first_step": self._first_step}
 
     def load_state(self, state: State) -> None:
         self._weights = state["weights"]
-        self._last_step = state["last_step"]
+        self._first_step = state["first_step"]

@@ -1,6 +1,7 @@
 """The off-policy family: rounds of collecting into a replay, and of updates from it."""
 
 import math
+from collections.abc import Callable
 from typing import ClassVar, TypeAlias
 
 import numpy as np
@@ -168,7 +169,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         #: The observations and actions of one fixed batch, on which metrics are logged.
         self._reference_batch: tuple[Nested, Array] | None = None
         self._earlier_weights = None
-        self._anchor = Anchor(self.config.cloning_steps)
+        self._anchor = Anchor()
         self.parameter_noise = None
         if distance := self.config.param_noise:
             self._parameter_noise_sigma = tf.Variable(distance, trainable=False, dtype=tf.float32)
@@ -254,7 +255,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
     def _learn_one_round(self, progress: Scalar) -> None:
         for samples in self._replay_sampler.sample_round(self.rng):
             seeds = self.rng.integers(2**62, size=len(samples.rewards))
-            self._learn(samples._replace(progress=progress), seeds, self._anchor.pull(self.steps))
+            self._learn(samples._replace(progress=progress), seeds, self._anchor.pull(self.steps, self.config))
         if self.config.target_update == "round":
             self.move_targets(self.config.tau)
         if self.parameter_noise is not None:
@@ -300,18 +301,18 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         """A policy without variables of its own is its critic."""
         if pull is None or self.policy_variables:
             return self.critic_loss(batch)
-        return self._with_pull(evaluate_loss("critic_loss", lambda: self.critic_loss(batch)), batch, pull)
+        return self._with_pull("critic_loss", self.critic_loss, batch, pull)
 
     def _policy_objective(self, batch: Transitions, pull: Pull | None) -> tuple[tf.Tensor, Metrics]:
         if pull is None:
             return self.policy_objective(batch)
-        return self._with_pull(evaluate_loss("policy_loss", lambda: self.policy_objective(batch)), batch, pull)
+        return self._with_pull("policy_loss", self.policy_objective, batch, pull)
 
     def _with_pull(
-        self, result: tuple[tf.Tensor, Metrics], batch: Transitions, pull: Pull
+        self, name: str, hook: Callable[[Transitions], tuple[tf.Tensor, Metrics]], batch: Transitions, pull: Pull
     ) -> tuple[tf.Tensor, Metrics]:
         """As in TD3+BC (Fujimoto and Gu, 2021), the pull grows with the size of Q, so that it suits any rewards."""
-        loss, metrics = result
+        loss, metrics = evaluate_loss(name, lambda: hook(batch))
         size_of_q = tf.maximum(tf.reduce_mean(tf.abs(self.popart.normalize(batch.targets))), 1.0)
         cloning_loss = pull.loss(self.policy, batch)
         return loss + size_of_q * cloning_loss, metrics | {"cloning_loss": cloning_loss}

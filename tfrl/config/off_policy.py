@@ -36,8 +36,8 @@ class OffPolicyConfig(CriticConfig):
     learning_starts: int = setting(
         1000, "Steps before the first update, in which an untrained policy acts uniformly. With a dataset: 0.", low=0
     )
-    cloning_steps: int = setting(
-        20_000, "Steps after pretraining over which a pull toward the cloned policy fades.", low=0
+    cloning_steps: int | None = setting(
+        20_000, "Steps after pretraining over which a pull toward the cloned policy fades. Unset: all.", low=0
     )
     train_freq: int = setting(50, "Steps of each environment in a round.", low=1, high=MAX_BATCH_STEPS)
     whole_episodes: bool = setting(False, "Update only between episodes, for a system that cannot pause in one.")
@@ -173,6 +173,7 @@ class DQNConfig(OffPolicyConfig):
 
     total_steps: int = 300_000
     train_freq: int = 64
+    cloning_steps: int | None = None
     lr_schedule: Literal["constant", "linear", "cosine"] = "linear"
     tau: float = 0.01
     max_grad_norm: float | None = 10.0

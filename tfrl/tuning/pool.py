@@ -26,6 +26,9 @@ class _Slot:
         self.worker.send(pickle.dumps(sys.path))
         self._package = package
         self.is_pruned = False
+        self.has_died = False
+        #: The process that starts during this one's last trial, and then takes its place.
+        self.successor: _Slot | None = None
 
     def begin(self, trial: optuna.Trial, settings: dict[str, object]) -> None:
         self.trial = trial
@@ -45,7 +48,13 @@ class _Slot:
                 return message
         except (EOFError, ConnectionError):
             pass
-        return Ending(None, f"Its process {self.worker.cause_of_death()}.", is_worn=True)
+        self.has_died = True
+        return Ending(None, f"Its process {self.worker.cause_of_death()}.", is_worn=False)
+
+    def stop(self) -> None:
+        self.worker.stop(patience=0)
+        if self.successor is not None:
+            self.successor.stop()
 
 
 def run_trials(
@@ -76,15 +85,17 @@ def run_trials(
                     slot.worker.send(pickle.dumps(slot.is_pruned))
                     continue
                 busy.remove(slot)
-                if message.is_worn:
+                if slot.has_died or slot.successor is not None:
                     slot.worker.stop(patience=0)
+                    idle += filter(None, [slot.successor])
                 else:
+                    slot.successor = _Slot(package, threads) if message.is_worn and count > 1 else None
                     idle.append(slot)
                 if not on_ending(_tell(study, slot, message)):
                     return
     finally:
         for slot in busy + idle:
-            slot.worker.stop(patience=0)
+            slot.stop()
 
 
 def _tell(study: optuna.Study, slot: _Slot, ending: Ending) -> optuna.trial.FrozenTrial:

@@ -13,7 +13,6 @@ import psutil
 from tfrl.common.errors import EnvError, NumericalError, UsageError
 from tfrl.common.streams import GlobalGenerators
 from tfrl.config.base import Config
-from tfrl.distributed.startup import start_tensorflow
 from tfrl.envs.workers.main import die_with_trainer
 from tfrl.envs.workers.messages import Channel
 from tfrl.envs.workers.shipping import register_ids
@@ -56,7 +55,7 @@ def main(arguments: list[str]) -> None:
     connection, lifeline = map(int, arguments)
     die_with_trainer(lifeline)
     channel = Channel(Connection(connection))
-    start_tensorflow()
+    find_trainer_class("ppo")  # which imports TensorFlow and nearly all of tfrl
     gc.freeze()
     process = psutil.Process()
     first_size = None

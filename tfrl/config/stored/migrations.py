@@ -21,11 +21,11 @@ OPT_IN_SETTINGS: dict[str, Json] = {
     "pretrain": None,
     "pretrain_epochs": None,
     "dataset": None,
-    "cloning_steps": 20_000,
 }
 #: Settings that older runs lack, with the values under which they behave as they did.
 LATER_SETTINGS: dict[str, Json] = OPT_IN_SETTINGS | {
     "eval_seed": None,
+    "cloning_steps": None,
     "saturation_penalty": 0.0,
     "check_env": False,
     "restore_episodes": True,
