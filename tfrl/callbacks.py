@@ -73,9 +73,7 @@ class EarlyStopping(Callback):
         if self._target is not None and self._sign * value >= self._sign * self._target:
             self._stop(trainer, f"reached {value:.6g}")
         elif self._patience is not None and self._values_since_best >= self._patience:
-            self._stop(
-                trainer, f"has not improved on {self._sign * self._best:.6g} in {self._values_since_best} values"
-            )
+            self._stop(trainer, f"has not improved on {self._sign * self._best:.6g} for a patience of {self._patience}")
 
     def on_train_end(self, trainer: Trainer) -> None:
         if trainer.history.latest(self._metric) is None and trainer.communicator.rank == 0:
@@ -90,7 +88,7 @@ class EarlyStopping(Callback):
 
     def _stop(self, trainer: Trainer, reason: str) -> None:
         trainer.stop_training = True
-        if trainer.config.verbose and trainer.communicator.rank == 0:
+        if trainer.config.verbose and trainer.communicator.rank == 0 and trainer.steps < trainer.config.total_steps:
             print(f"Stopping early: {self._metric} {reason}.", flush=True)
 
 

@@ -11,7 +11,9 @@ def main(arguments: list[str]) -> None:
     parser.add_argument(
         "--y", metavar="COLUMN", action="append", help="A column of progress.csv. Repeat it for more panels."
     )
-    parser.add_argument("--baselines", metavar="NAME=X", nargs="+", default=[], help="Dashed lines in the first panel.")
+    parser.add_argument(
+        "--baselines", metavar="NAME=X", nargs="+", default=[], help="Dashed lines, in any panels of returns."
+    )
     parser.add_argument("--labels", metavar="TEXT", nargs="+", help="A name for each RUN, or for each line.")
     parser.add_argument("--x", type=str.lower, choices=("steps", "time"), default="steps")
     parser.add_argument(

@@ -337,6 +337,10 @@ class Trainer(WatchedAttributes):
             The mean loss of each pass.
         """
         self._check_can_train()
+        if self._folder is not None and self._folder.is_just_resumed:  # as when a script is run again
+            if self.communicator.rank == 0:
+                notice("pretrain is skipped, since it would overwrite the resumed run. A new run can have init_from.")
+            return []
         losses = self._clone(dataset, epochs, batch_size, learning_rate)
         self._save_outside_training()
         return losses

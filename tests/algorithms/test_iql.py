@@ -92,3 +92,5 @@ def test_a_run_on_a_dataset_in_memory_opens_without_it_and_asks_for_it_to_contin
     with pytest.raises(tfrl.UsageError, match="Pass dataset="):
         tfrl.load("run")
     assert iterate(tfrl.load("run", dataset=dataset))["steps"] == [2, 4]
+    online = tfrl.PPO(Noise, init_from="run")
+    assert online.predict([1, 2, 3])[0] == tfrl.load("run", inference_only=True).predict([1, 2, 3])[0]

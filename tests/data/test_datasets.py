@@ -142,3 +142,7 @@ def test_a_minari_dataset_loads_by_its_id_or_its_folder(monkeypatch):
     assert len(small("SAC", "Pendulum-v1", dataset="pendulum/tiny-v0").replay) == 4
     with pytest.raises(tfrl.UsageError, match="minari download pendulum/other-v0"):
         tfrl.Dataset.load("pendulum/other-v0")
+    metadata = Path("store/pendulum/tiny-v0/data/metadata.json")
+    metadata.write_text(metadata.read_text().replace('"action_space"', '"removed"'))
+    with pytest.raises(tfrl.UsageError, match="would run the code that it names"):
+        tfrl.Dataset.load("pendulum/tiny-v0")

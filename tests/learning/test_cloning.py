@@ -89,3 +89,6 @@ def test_a_cloned_policy_is_stored_and_acts_from_the_first_step():
     trainer.pretrain(tfrl.Dataset(OBSERVATIONS, np.zeros(256)), epochs=1)
     batch = tfrl.load("run", trust=True).collect()
     np.testing.assert_allclose(batch.actions[0], trainer.predict(batch.observations[0])[0], atol=1e-5)
+    again = small("DDPG", learning_starts=1000, action_noise="none", run_dir="run", resume_if_exists=True)
+    assert again.pretrain(tfrl.Dataset(OBSERVATIONS, np.ones(256))) == []
+    np.testing.assert_array_equal(everything(again), everything(trainer))

@@ -50,6 +50,8 @@ def test_a_function_scores_runs_and_labels_stay_text():
     rows = tfrl.compare_runs(["runs/b", "runs/a"], lambda run: len(run.parts), labels=["<b>", "first"])
     assert [(row["label"], row["mean"]) for row in rows] == [("<b>", 2), ("first", 3)]
     assert "&lt;b&gt;" in rows._repr_html_()
+    with pytest.raises(tfrl.UsageError, match="has no value for steps"):
+        tfrl.compare_runs("runs", "steps", baselines={"rule": tfrl.Evaluation(6.0, 0.0, [6.0], [1], None, None)})
     with pytest.raises(tfrl.UsageError, match="There are 3 labels"):
         tfrl.compare_runs("runs", labels=["x", "y", "z"])
 
@@ -64,7 +66,7 @@ def test_a_plot_has_a_panel_for_each_column_with_baselines_and_own_labels():
     columns = ["episode/mean_return", "eval/mean_return"]
     figure = tfrl.plot_runs("runs", columns, baselines={"_rule": heuristic, "zero": 0.5}, labels=["far", "near"])
     last_values = [[line.get_ydata()[-1] for line in axes.lines] for axes in figure.axes]
-    assert last_values == [[3, 3, 0.5], [27, 7, 6]]
-    assert [text.get_text() for text in figure.axes[0].get_legend().texts] == ["far (4 seeds)", "near", "zero", "_rule"]
+    assert last_values == [[3, 3, 6, 0.5], [27, 7, 6, 0.5]]
+    assert [text.get_text() for text in figure.axes[0].get_legend().texts] == ["far (4 seeds)", "near", "_rule", "zero"]
     plot.main(["runs", "--y", columns[0], "--y", columns[1], "--baselines", "rule=-3", "--out", "both.svg"])
     assert "rule" in Path("both.svg").read_text()

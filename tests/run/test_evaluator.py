@@ -16,6 +16,7 @@ from tests.support.trainers import everything, iterate, small
 from tfrl import evaluate
 
 SHOP = "tests.support.simulators:Shop"
+gymnasium.register("DearShop-v0", SHOP, kwargs={"price": 8})
 OFTEN = {"eval_every": 16, "eval_episodes": 2}
 
 
@@ -37,12 +38,28 @@ def test_held_out_keywords_override_those_of_training_and_change_nothing_that_is
 
 @pytest.mark.parametrize(
     ("eval_env", "expected"),
-    [(lambda fee: Shop(5, fee), 12), (functools.partial(Shop, price=7), 18), (Shop(9), 27)],
-    ids=["a function", "a partial", "an object"],
+    [(lambda fee: Shop(5, fee), 12), (functools.partial(Shop, price=7), 18), (Shop(9), 27), ("DearShop-v0", 21)],
+    ids=["a function", "a partial", "an object", "an id"],
 )
 def test_another_environment_gets_only_the_keywords_that_it_leaves_open(eval_env, expected):
     trainer = small("PPO", Shop, env_kwargs={"price": 2, "fee": 1}, eval_env=eval_env, **OFTEN)
     assert iterate(trainer)["eval/mean_return"] == [expected]
+
+
+def test_the_final_policy_is_evaluated_and_a_run_from_it_keeps_the_held_out_environment():
+    trainer = small("PPO", Shop, eval_env_kwargs={"price": 2}, eval_every=1000, run_dir="run", final_export=False)
+    np.testing.assert_equal(trainer.train(32)["eval/mean_return"], [np.nan, 6])
+    assert tfrl.PPO(init_from="run/checkpoints/best.npz", trust=True).evaluate().mean_return == 6
+
+
+def test_an_eval_env_that_cannot_be_imported_is_asked_for_only_when_it_is_needed():
+    small("PPO", "CartPole-v1", eval_env=lambda: gymnasium.make("CartPole-v1")).save("snapshot")
+    with pytest.raises(tfrl.UsageError, match="eval_env cannot be imported"):
+        tfrl.load("snapshot")
+    opened = tfrl.load("snapshot", inference_only=True)
+    assert opened.evaluate(1, env="CartPole-v1").lengths
+    with pytest.raises(tfrl.UsageError, match="eval_env cannot be imported"):
+        opened.evaluate()
 
 
 def test_an_environment_object_is_evaluated_in_training_if_there_is_a_second():
@@ -58,6 +75,7 @@ def test_an_environment_object_is_evaluated_in_training_if_there_is_a_second():
         ({"eval_env_kwargs": {"size": 3}}, r"its observation is floats of shape \(3,\), and here .* \(2,\)"),
         ({"eval_env": lambda: Noise(spaces.Box(-9, 9, (2,)), spaces.Discrete(3))}, r"choices among \[3\]"),
         ({"eval_env_kwargs": {"prise": 3}}, "eval_env .* Did you mean price"),
+        ({"env_kwargs": {"price": 2}, "eval_env": lambda price=5: Shop(price)}, "own default for price"),
         ({"best_metric": "eval/mean_retrun", **OFTEN}, "Did you mean eval/mean_return"),
         ({"best_metric": "eval/info/cost", **OFTEN}, "Add cost to log_info"),
         ({"best_metric": "eval/max_return"}, "eval_every is 0"),

@@ -65,7 +65,7 @@ def test_the_best_policy_starts_a_run_that_resumes_exactly_without_its_source():
 def test_an_offline_policy_goes_on_under_ppo_with_a_new_critic(capsys):
     old = source("IQL", **DATASET)
     np.testing.assert_equal(small("PPO", init_from="source").predict(OBSERVATIONS), old.predict(OBSERVATIONS))
-    assert "nothing for" in capsys.readouterr().err
+    assert "It lacks" in capsys.readouterr().err
 
 
 def test_code_that_the_source_names_needs_trust():

@@ -5,7 +5,9 @@ import pytest
 import tfrl
 from tfrl.config.algorithms import ALGORITHMS
 from tfrl.config.resolve import resolve
+from tfrl.tuning.plan import plan_study
 from tfrl.tuning.search import SearchSpace, usual_search
+from tfrl.tuning.storage import open_study
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
@@ -39,3 +41,15 @@ def test_a_mistake_in_a_search_file_is_named_before_any_trial(text, message):
     with pytest.raises(tfrl.UsageError, match=message):
         tfrl.tune_hyperparameters("ppo", run_dir="study", search="search.toml", clip_range=0.3)
     assert not Path("study").exists()
+
+
+def test_a_stored_study_can_neither_name_code_nor_keep_the_direction_of_a_false_start():
+    def plan(**settings):
+        return plan_study("ppo", ALGORITHMS["ppo"], settings, None, {"gamma": [0.9]}, [], trust=False)
+
+    with open_study(Path(), plan()) as study:
+        study.ask().suggest_categorical("wrappers", ["os:abort"])
+    with open_study(Path(), plan()) as study, pytest.raises(tfrl.UsageError, match="outside the search"):
+        plan().space.settings_for(study.trials[0].params)
+    with open_study(Path(), plan(best_mode="min")) as study:
+        assert (study.direction.name, study.trials) == ("MINIMIZE", [])

@@ -54,13 +54,10 @@ class IQL(Trainer):
 
     def begin_run(self) -> None:
         """Fit the scales of observations and rewards, unless `init_from` has brought them."""
-        if self.starts_trained:
-            return
-        self.fit_statistics(self.sampler.observations)
-        if self.config.normalize_rewards:
-            reward_size = np.ptp(self.sampler.returns) / self.sampler.lengths.max()
-            # Episodes whose returns are all alike say nothing about the size of a reward.
-            self.reward_factor.assign(1 / (max(reward_size, 0.1 * np.abs(self.sampler.rewards).mean()) or 1))
+        if not self.starts_trained:
+            self.fit_statistics(self.sampler.observations)
+        if self.config.normalize_rewards and self.reward_factor == 1:
+            self.reward_factor.assign(1 / self.sampler.reward_size)
 
     def collect(self) -> Transitions:
         """The minibatches of one iteration."""

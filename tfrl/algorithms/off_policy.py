@@ -262,7 +262,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
             self._adapt_parameter_noise(self.parameter_noise)
 
     @compiled
-    def _learn(self, samples: Transitions, seeds: tf.Tensor, pull: Pull | None) -> None:
+    def _learn(self, samples: Transitions, seeds: tf.Tensor, pull: Pull | None = None) -> None:
         """One update for each minibatch of `samples`, which are `[update, batch, ...]`."""
         updates = seeds.shape[0]
         delay = self.config.policy_delay

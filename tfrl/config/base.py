@@ -22,7 +22,7 @@ NAMED_OPTIMIZER = Needs(
 )
 #: The settings that decide on which episodes a run is evaluated, and those that then pick its best policy.
 EVALUATION_SETTINGS = ("eval_env", "eval_env_kwargs", "eval_seed")
-BEST_POLICY_SETTINGS = (*EVALUATION_SETTINGS, "best_metric", "best_mode")
+BEST_POLICY_SETTINGS = (*EVALUATION_SETTINGS, "eval_episodes", "best_metric", "best_mode")
 #: Settings that do not change what is learned, so they may differ when a run is resumed.
 CHANGEABLE_ON_RESUME = frozenset(
     [
@@ -35,7 +35,6 @@ CHANGEABLE_ON_RESUME = frozenset(
         "log_every",
         "log_info",
         "eval_every",
-        "eval_episodes",
         "checkpoint_every",
         "keep_checkpoints",
         "keep_episodes",
@@ -179,7 +178,9 @@ class Config:
     log_every: int = setting(0, "Steps between logged rows; 0 logs every iteration.", low=0)
     log_info: tuple[str, ...] = setting((), "Numeric keys of info whose means are logged.")
     eval_every: int | None = setting(
-        None, "Steps between evaluations; 0 is never. Unset: a tenth of total_steps, at least 5,000.", low=0
+        None,
+        "Steps between evaluations, plus one at the end; 0 is never. Unset: a tenth of total_steps, at least 5,000.",
+        low=0,
     )
     eval_episodes: int = setting(10, "Episodes in each evaluation.", low=1, high=MAX_REPEATS)
     eval_env: object = setting(None, "The environment of evaluations, given as env is. Unset: env.")

@@ -112,10 +112,16 @@ def _read_minari(name: str, path: Path) -> dict[str, Any]:
         raise UsageError(f'The dataset {name} needs a package that is not installed. Run: pip install "minari[hdf5]"')
     import minari
 
+    data = (path if path.exists() else minari.storage.get_dataset_path(name)) / "data"
     try:
-        source = minari.MinariDataset(path / "data") if path.exists() else minari.load_dataset(name, download=False)
+        metadata = json.loads((data / "metadata.json").read_bytes())
     except FileNotFoundError:
         raise UsageError(f"There is no Minari dataset {name} on this machine. Run: minari download {name}") from None
+    except ValueError as error:
+        raise UsageError(f"The metadata of {name} is damaged ({error}).") from None
+    if not (isinstance(metadata, dict) and all(metadata.get(space) for space in _SPACES)):
+        raise UsageError(f"{name} does not state its spaces, so Minari would run the code that it names to find them.")
+    source = minari.MinariDataset(data)
     episodes = list(map(_minari_episode, source.iterate_episodes()))
     if not episodes:
         raise UsageError(f"The dataset {name} has no steps.")

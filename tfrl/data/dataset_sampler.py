@@ -8,8 +8,8 @@ from tfrl.common.errors import UsageError
 from tfrl.common.types import Nested, State
 from tfrl.config.offline import OfflineConfig
 from tfrl.data.batches import Transitions
-from tfrl.data.dataset import as_dataset
-from tfrl.data.logged_steps import transitions_of
+from tfrl.data.dataset import Dataset, as_dataset
+from tfrl.data.logged_steps import LoggedSteps, transitions_of
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.task import Task
 from tfrl.models.heads import Head
@@ -31,10 +31,7 @@ class DatasetSampler:
         self._preprocessor = policy.preprocessor
         self._batch_size = len(communicator.share(config.batch_size))
         self._rank_share = self._batch_size * communicator.size / config.batch_size
-        #: The return and the length of each episode, as the dataset's own flags divide them.
-        self.returns = dataset.returns
-        self.lengths = np.diff(np.flatnonzero(dataset.ends), prepend=-1)
-        self.rewards = self._steps.rewards
+        self._reward_size = _reward_size(dataset, self._steps)
 
         digest = hashlib.sha256()
         for array in (*self._steps.observations, *self._steps.actions, self._steps.rewards, self._steps.terminated):
@@ -46,10 +43,15 @@ class DatasetSampler:
         """All of them, raw and nested as the space is."""
         return self._task.observations.join(self._steps.observations)
 
+    @property
+    def reward_size(self) -> float:
+        """The range of the episodes' returns, for each step of the longest. For shuffled rows, the rewards' spread."""
+        return self._reward_size
+
     def sample(self, rng: np.random.Generator, minibatches: int) -> Transitions:
         """This rank's share of some minibatches, as `[minibatch, batch, ...]`. Actions are the environment's."""
         task = self._task
-        steps = self._steps.select(rng.integers(len(self.rewards), size=(minibatches, self._batch_size)))
+        steps = self._steps.select(rng.integers(len(self._steps.rewards), size=(minibatches, self._batch_size)))
         return Transitions(
             observations=self._preprocessor.as_inputs(task.observations.join(steps.observations)),
             actions=task.actions.join(steps.actions),
@@ -69,3 +71,11 @@ class DatasetSampler:
         """Refuse the checkpoint of a run on other data."""
         if state != self._hash:
             raise UsageError("The dataset has changed since this run began. Start a new run, with init_from=RUN.")
+
+
+def _reward_size(dataset: Dataset, steps: LoggedSteps) -> float:
+    lengths = np.diff(np.flatnonzero(dataset.ends), prepend=-1)
+    is_shuffled = steps.ends.sum() > 2 * len(lengths)
+    size = steps.rewards.std() if is_shuffled else np.ptp(dataset.returns) / lengths.max()
+    # Returns that are all alike say nothing about the size of a reward.
+    return float(max(size, 0.1 * np.abs(steps.rewards).mean())) or 1.0

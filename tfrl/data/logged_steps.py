@@ -62,9 +62,7 @@ class LoggedSteps(NamedTuple):
 
 def steps_of(dataset: Dataset, task: Task, needs_episodes: bool) -> LoggedSteps:
     """Every step, without rewards or next observations."""
-    if needs_episodes and all(
-        each is None for each in (dataset.terminated, dataset.truncated, dataset.next_observations)
-    ):
+    if needs_episodes and dataset.terminated is None and dataset.truncated is None:
         raise UsageError(
             "The dataset does not say where its episodes end. Give it terminated and truncated, which for one "
             "unbroken stretch are all False."

@@ -3,15 +3,19 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Container, Iterator, Mapping
 
+import gymnasium
+import numpy as np
 from gymnasium import spaces
 
 from tfrl.common.errors import UsageError
 from tfrl.config.base import Config
+from tfrl.config.stored.encoding import is_unimportable_marker
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.factory import EnvFactory
-from tfrl.envs.make import EnvRecipe
+from tfrl.envs.make import EnvRecipe, look_up
 from tfrl.envs.space_descriptions import check_spaces_match, describe_spaces
 from tfrl.envs.task import Task
 
@@ -70,6 +74,8 @@ class EnvSources:
 
     def _open(self, env: object, kwargs: Mapping[str, object], setting: str) -> EnvFactory:
         """Another environment, or the main one with other `kwargs`. Its spaces must match."""
+        if is_unimportable_marker(env):
+            raise UsageError("The run's eval_env cannot be imported. Pass eval_env to tfrl.load, or env to evaluate.")
         open_factories = list(filter(None, (self._main, self._held_out)))
         first_index = max((factory.free_index() for factory in open_factories), default=0)
         try:
@@ -89,7 +95,7 @@ class EnvSources:
     def _config_for(self, env: object, kwargs: dict[str, object]) -> Config:
         """The trainer's config with another environment. Wrappers, limits and masks stay."""
         config = self._config
-        is_main = env is config.env or (isinstance(env, str) and env == config.env)
+        is_main = _source_of(env, config) == _source_of(config.env, config)
         is_plain_id = isinstance(env, str) and ":" not in env
         changes: dict[str, object] = {"env": env, "env_backend": config.env_backend}
         if not (is_main or is_plain_id):
@@ -99,11 +105,37 @@ class EnvSources:
         if self._main is None and isinstance(box := self.task.action_space, spaces.Box):
             changes |= {"action_low": box.low.ravel(), "action_high": box.high.ravel()}  # those of the dataset
 
-        recipe = EnvRecipe(env, str(changes["env_backend"]))
-        bound = env.keywords if isinstance(env, functools.partial) else {}
+        inherited = config.env_kwargs
+        if not is_main:
+            inherited = self._inherited_kwargs(EnvRecipe(env, str(changes["env_backend"])), kwargs)
+        return dataclasses.replace(config, env_kwargs=inherited | kwargs, **changes)  # type: ignore[arg-type]
+
+    def _inherited_kwargs(self, recipe: EnvRecipe, overriding: Container[str]) -> dict[str, object]:
+        """Those of `env_kwargs` that another environment leaves open. The rest could point it at the training data."""
+        config = self._config
+        source = _source_of(recipe.env, config)
+        own: Container[str] = ()
+        if isinstance(source, functools.partial):
+            own = source.keywords
+            source = source.func
+        elif isinstance(source, str) and source in gymnasium.registry:
+            own = gymnasium.spec(source).kwargs
         inherited = {
             name: value
             for name, value in config.env_kwargs.items()
-            if is_main or (recipe.takes(name) and name not in bound)
+            if recipe.takes(name) and name not in own and name not in overriding
         }
-        return dataclasses.replace(config, env_kwargs=inherited | kwargs, **changes)  # type: ignore[arg-type]
+        if callable(source) and source != _source_of(config.env, config):
+            for name, parameter in inspect.signature(source).parameters.items():
+                has_default = parameter.default is not parameter.empty
+                if name in inherited and has_default and not np.array_equal(parameter.default, inherited[name]):
+                    raise UsageError(
+                        f"It has its own default for {name}, and env_kwargs has another value. Say which is meant, "
+                        "in eval_env_kwargs or in the env_kwargs of evaluate."
+                    )
+        return inherited
+
+
+def _source_of(env: object, config: Config) -> object:
+    """The same for all ways to name an environment."""
+    return look_up(env.strip()) if isinstance(env, str) and config.env_backend != "envpool" else env

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.common.types import Json
 from tfrl.config.fields import Setting
+from tfrl.reporting.baselines import baseline_levels
 from tfrl.reporting.curves import LoggedRun, Paths, curve_of, find_groups, runs_with, varied_settings
 from tfrl.reporting.evaluation import Evaluation
 
@@ -84,7 +85,8 @@ def compare_runs(
         rows.append(details | _statistics(scores))
     for name, value in (baselines or {}).items():
         details = {"label": str(name), "settings": {}, "runs": [], "seeds": [], "steps": []}
-        rows.append(details | _statistics([_as_score(value)]))
+        column = metric if isinstance(metric, str) else "eval/mean_return"
+        rows.append(details | _statistics([baseline_levels(name, value, [column])[column]]))
     return rows
 
 

@@ -132,6 +132,7 @@ def group_seeds(runs: list[LoggedRun]) -> tuple[str, dict[str, list[LoggedRun]]]
         words = [
             _as_text(run.settings.get(name)) if name in ("algo", "env") else f"{name}={_as_text(run.settings[name])}"
             for name in varied(run)
+            if name not in OPT_IN_SETTINGS or run.settings[name] != OPT_IN_SETTINGS[name]
         ]
         label = ", ".join(words)
         seed = json.dumps(run.settings.get("seed"))
@@ -166,7 +167,7 @@ def runs_with(runs: list[LoggedRun], columns: Sequence[str]) -> list[LoggedRun]:
     if not usable:
         raise UsageError(f"There is nothing to show: {empty} has no rows with {wanted} yet.")
     if empty:
-        notice(f"Leaving out {empty}, which has no rows with {wanted} yet.")
+        notice(f"Leaving out {empty}: no rows have {wanted}.")
     return list(usable.values())
 
 

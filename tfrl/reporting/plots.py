@@ -69,8 +69,8 @@ def plot_runs(
         x: `steps` or `time`.
         smooth: The number of rows in a trailing mean.
         out: An image file to write.
-        baselines: Dashed lines, by name. A number is drawn in the first panel, a dict has a number for each of some
-            columns, and a `tfrl.Evaluation` is drawn in the panels of `eval/...`.
+        baselines: Dashed lines, by name. A number is drawn in the panels of returns, or else in the first. A dict
+            has a number for each of some columns. A `tfrl.Evaluation` gives its return, success rate and `infos`.
         labels: A name for each of `runs`, or for each line. By default lines are named by the settings that differ.
 
     Returns:
@@ -79,9 +79,9 @@ def plot_runs(
     if x not in _X_COLUMNS:
         raise UsageError(f"x must be steps or time, not {x!r}.")
     smooth = read_count("smooth", smooth)
-    columns = [y] if isinstance(y, str) else list(y)
-    if not columns:
-        raise UsageError("y must name a column.")
+    columns: list[Any] = list(y) if isinstance(y, list | tuple) else [y]
+    if not columns or not all(isinstance(column, str) for column in columns):
+        raise UsageError("y must name columns of the log. To plot a metric of your own, log it with trainer.log.")
     levels = {str(name): baseline_levels(name, baseline, columns) for name, baseline in (baselines or {}).items()}
     title, groups = find_groups(runs, labels, lambda found: runs_with(found, columns))
     figure, panels = _empty_plot(title, x, columns)

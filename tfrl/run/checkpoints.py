@@ -10,6 +10,7 @@ from tfrl.common.types import Json
 from tfrl.config.base import BEST_POLICY_SETTINGS
 from tfrl.config.stored.agreement import differs
 from tfrl.config.stored.encoding import encode_config
+from tfrl.config.stored.migrations import LATER_SETTINGS
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.task import Task
 from tfrl.learning.inventory import Inventory
@@ -71,9 +72,8 @@ class Checkpoints:
 
     def _forget_best_if_measured_otherwise(self, stored_settings: dict[str, Json], inference_only: bool) -> None:
         ours = encode_config(self.state.config)
-        changed = [
-            name for name in BEST_POLICY_SETTINGS if differs(name, stored_settings.get(name, ours[name]), ours[name])
-        ]
+        theirs = LATER_SETTINGS | stored_settings
+        changed = [name for name in BEST_POLICY_SETTINGS if differs(name, theirs[name], ours[name])]
         if changed and not inference_only and self.state.best_return > -math.inf:
             self.state.best_return = -math.inf
             if self.communicator.rank == 0:

@@ -38,6 +38,7 @@ class RunFolder:
         self.export_folder = self.path / "policy"
         #: The newest checkpoint that this object's trainer has read or written.
         self._continues_from: Path | None = None
+        self._claimed_at: Path | None = None
 
     def is_same_as(self, other: "RunFolder") -> bool:
         return self.path.resolve() == other.path.resolve()
@@ -74,9 +75,15 @@ class RunFolder:
             if not self.config_path.exists():
                 self.write_config(trainer_class, config)
             self._continues_from = self._newest()
+            self._claimed_at = self._continues_from
             if self._continues_from is None:
                 self._prepare_restart()
         return self._continues_from is not None
+
+    @property
+    def is_just_resumed(self) -> bool:
+        """Whether the trainer's state came from this run, and no checkpoint has been added since."""
+        return self._claimed_at is not None and self._claimed_at == self._continues_from
 
     def note_restored(self, source: "RunFolder") -> None:
         """The trainer's state now comes from `source`. From anywhere else, it cannot continue this run."""
@@ -150,7 +157,7 @@ class RunFolder:
 
     def _read_best(self, names: Collection[str]) -> Checkpoint:
         if not self.best_path.exists():
-            raise UsageError(f"{self.name} has no best policy: it was never evaluated. Leave out --best.")
+            raise UsageError(f"{self.name} has no best policy: it was never evaluated in training. Leave out best.")
         return read_checkpoint(self.best_path, names)
 
     def _read_newest(self, names: Collection[str]) -> Checkpoint:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from tfrl.acting.function_player import FunctionPlayer
 from tfrl.common.errors import UsageError, suggestion
+from tfrl.common.messages import notice
 from tfrl.common.types import Nested
 from tfrl.config.base import Config
 from tfrl.config.resolve import resolve
@@ -52,4 +53,7 @@ def evaluate_policy(
     alone = Communicator()
     factory = EnvFactory(config, alone, inference_only=True)
     with contextlib.closing(EnvSources(config, alone, factory.task, factory)) as envs:
-        return Evaluation.of(Evaluator(config, envs, None, Interrupts(), alone).evaluate(player, games))
+        evaluation = Evaluation.of(Evaluator(config, envs, None, Interrupts(), alone).evaluate(player, games))
+    for key in sorted(set(config.log_info) - evaluation.infos.keys()):
+        notice(f"log_info: no info has had a number under {key!r}.")
+    return evaluation

@@ -195,7 +195,12 @@ class Run:
         return is_last or self._has_passed(log_every, logged_steps) or self._evaluation_is_due()
 
     def _evaluation_is_due(self) -> bool:
-        return self._has_passed(self.state.config.steps_between_evaluations, self.logbook.logged_steps)
+        """The final policy is always evaluated, so that a run's last score is that of what it exports."""
+        config = self.state.config
+        logged_steps = self.logbook.logged_steps
+        is_final = self.state.steps >= config.total_steps > logged_steps
+        interval = config.steps_between_evaluations
+        return interval > 0 and (is_final or self._has_passed(interval, logged_steps))
 
     def _report(self) -> None:
         self._finish_update()

@@ -52,7 +52,8 @@ def start_run(
     if not is_loading:
         with communicator.together():
             inherited = settings_from_source(config_class, given, resume_if_exists, trust)
-        if config_class.is_offline and (inherited | dict(given)).get("env") is None:
+        settings = inherited | dict(given)
+        if config_class.is_offline and settings.get("env") is None and not settings.get("spaces"):
             given = _with_spaces_of_dataset(given)
 
     def decide(settings: Mapping[str, object]) -> tuple[Config, RunFolder | None, bool]:

@@ -38,4 +38,4 @@ class RunState:
 
     def load_state(self, state: State) -> None:
         for name in self.state():
-            setattr(self, name, state[name])
+            setattr(self, name, state.get(name, getattr(RunState, name)))

@@ -48,7 +48,7 @@ def warm_start(path: str, task: Task, inventory: Inventory, registry: StateRegis
     refresh_constants(*inventory.models.values())
     registry.load({name: sections[name] for name in other_parts if sections.get(name) is not None})
     if fresh and ranks.rank == 0:
-        notice(f"init_from: {path} has nothing for {', '.join(fresh)}, so that starts untrained.")
+        notice(f"init_from: {path} gives the policy. It lacks {' and '.join(fresh)}, which will start afresh.")
 
 
 def _values_by_variable(stored: dict[str, np.ndarray], inventory: Inventory) -> dict[int, np.ndarray]:

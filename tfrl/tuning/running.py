@@ -1,5 +1,6 @@
 """Running a study, and telling the user how it goes."""
 
+import tempfile
 from pathlib import Path
 
 import optuna
@@ -24,7 +25,7 @@ def run_study(
     if folder.holds_run():
         raise UsageError(f"{folder.name} holds a run. Give the study a folder of its own.")
     config = plan.config
-    with folder.locked(), open_study(folder.path, plan.description, config.best_mode == "max", config.seed) as study:
+    with folder.locked(), open_study(folder.path, plan) as study:
         if not study.trials and (usual := plan.space.params_of(config)):
             study.enqueue_trial(usual)  # so that the best is at least as good as no tuning
         progress = _Progress(plan, folder, study, trials)
@@ -57,6 +58,8 @@ class _Progress:
 
     def ask(self) -> tuple[optuna.Trial, dict[str, object]]:
         trial = self._study.ask(self._plan.space.distributions)
+        if (earlier := self.folder_of(trial.number)).exists():  # from a study that was begun again
+            earlier.rename(tempfile.mkdtemp(prefix=f"unused-{earlier.name}-", dir=earlier.parent))
         return trial, self._plan.space.settings_for(trial.params) | {"run_dir": str(self.folder_of(trial.number))}
 
     def on_ending(self, trial: FrozenTrial) -> bool:

@@ -67,6 +67,10 @@ class SearchSpace:
                 raise UsageError(f"search: {name}: {error}") from None
 
     def settings_for(self, params: Mapping[str, object]) -> dict[str, object]:
+        """A study's file could name any code among its `params`, so they must be within the space."""
+        for name, value in params.items():
+            if not self._holds(name, value):
+                raise UsageError(f"The study has a trial with {name}={value!r}, which is outside the search.")
         return {name: self._decoded.get((name, value), value) for name, value in params.items()}
 
     def extremes(self) -> list[dict[str, object]]:
@@ -76,16 +80,16 @@ class SearchSpace:
     def params_of(self, config: Config) -> dict[str, object] | None:
         """A config's own values, if all are within the space."""
         params = {name: self._plain(getattr(config, name)) for name in self.distributions}
-        for name, distribution in self.distributions.items():
-            values = self._listed(name)
-            if isinstance(distribution, CategoricalDistribution):
-                is_within = params[name] in values
-            else:
-                has_steps = getattr(distribution, "step", None) not in (None, 1)
-                is_within = params[name] is not None and not has_steps and values[0] <= params[name] <= values[1]
-            if not is_within:
-                return None
-        return params
+        has_steps = any(getattr(each, "step", None) not in (None, 1) for each in self.distributions.values())
+        return params if not has_steps and all(map(self._holds, params, params.values())) else None
+
+    def _holds(self, name: str, value: object) -> bool:
+        if name not in self.distributions:
+            return False
+        if isinstance(self.distributions[name], CategoricalDistribution):
+            return value in self._listed(name)
+        low, high = self._listed(name)
+        return isinstance(value, int | float) and bool(low <= value <= high)
 
     def _listed(self, name: str) -> list[Any]:
         distribution: Any = self.distributions[name]

@@ -67,6 +67,11 @@ def is_unimportable(value: object) -> bool:
         return any(map(is_unimportable, value))
     if isinstance(value, str):
         return value.startswith("__main__:")
+    return is_unimportable_marker(value)
+
+
+def is_unimportable_marker(value: object) -> bool:
+    """Whether it is such code, and has no name at all."""
     return isinstance(value, dict) and value.keys() == {UNIMPORTABLE}
 
 

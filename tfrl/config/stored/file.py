@@ -39,6 +39,8 @@ def read_config_json(folder: Path, folder_name: str) -> dict[str, Json]:
     path = folder / CONFIG_FILE
     if not path.is_file():
         cause = "has no config.json, so it holds no run and no checkpoint" if folder.exists() else "does not exist"
+        if inner := next(folder.glob(f"*/{CONFIG_FILE}"), None):
+            cause = f"is no run itself, but holds some, such as {inner.parent.name}"
         raise UsageError(f"{folder_name} {cause}. Give the folder of a run, or one that trainer.save wrote.")
     try:
         contents = json.loads(path.read_bytes())

@@ -16,7 +16,7 @@ _FIXED = (
     "hidden_sizes", "activation", "layer_norm", "image_model", "image_padding", "image_layout", "image_size",
     "normalize_observations", "observation_clip", "critic_keys", "share_network", "sequence_model", "sequence_units",
     "encoder_sizes", "keyed_memory", "action_embedding", "duelling", "action_layer", "invert_gradients", "popart",
-    "popart_clip", "reward_scale", "policy", "critic", "encoder",
+    "popart_clip", "reward_scale", "normalize_rewards", "policy", "critic", "encoder",
 )  # fmt: skip
 #: These follow the source unless they are given.
 _USUAL = (
@@ -26,6 +26,7 @@ _USUAL = (
 #: These too, if no `env` is given.
 _ENVIRONMENT = (
     "env", "env_kwargs", "env_backend", "wrappers", "max_episode_steps", "keep_time_limit", "repeat_trial_seed",
+    "eval_env", "eval_env_kwargs", "spaces",
 )  # fmt: skip
 
 
@@ -39,7 +40,11 @@ def inherited_settings(
     names = (*_FIXED, *_USUAL) if given.get("env") is not None else (*_FIXED, *_USUAL, *_ENVIRONMENT)
     try:
         values = {name: decode_setting(stored[name]) for name in names if name in known and name not in given}
-    except (ValueError, TypeError) as error:
+        action_space = (stored.get("spaces") or {}).get("action", {})
+        if "low" in action_space:  # the source had no environment, and acts within its dataset's bounds
+            bounds = {"action_low": action_space["low"], "action_high": action_space["high"]}
+            values |= {name: bound for name, bound in bounds.items() if name in values and values[name] is None}
+    except (ValueError, TypeError, AttributeError, KeyError) as error:
         raise UsageError(f"The settings of {source} are damaged ({error}).") from None
     if missing := [name for name, value in values.items() if is_missing_here(value)]:
         raise UsageError(f"The {' and '.join(missing)} of {source} cannot be imported. Give that again.")

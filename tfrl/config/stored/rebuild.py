@@ -7,7 +7,7 @@ from tfrl.common.errors import UsageError
 from tfrl.config.base import Config, is_env_instance
 from tfrl.config.resolve import ConfigT, StoredSettings, resolve
 from tfrl.config.stored.agreement import check_agreement
-from tfrl.config.stored.encoding import encode_config, encode_setting, is_missing_here
+from tfrl.config.stored.encoding import encode_config, encode_setting, is_missing_here, is_unimportable_marker
 from tfrl.config.stored.file import StoredConfig
 from tfrl.config.stored.migrations import LATER_SETTINGS, OPT_IN_SETTINGS
 from tfrl.config.stored.trust import check_trusted
@@ -15,8 +15,10 @@ from tfrl.config.stored.trust import check_trusted
 
 def check_may_open(stored: StoredConfig, run: object, trust: bool, given: Collection[str] = ()) -> None:
     """Refuse a run whose code cannot be found, or is not trusted. Settings that are `given` again are the caller's."""
-    # A dataset is asked for where it is needed, which is seldom once a run has begun.
-    values = {name: value for name, value in stored.decoded().items() if name not in (*given, "dataset", "pretrain")}
+    values = {name: value for name, value in stored.decoded().items() if name not in given}
+    for name in ("dataset", "pretrain", "eval_env"):  # each is asked for once it is needed, which may be never
+        if is_unimportable_marker(values.get(name)):
+            del values[name]
     if missing := [name for name, value in values.items() if is_missing_here(value)]:
         names = " and ".join(missing)
         raise UsageError(

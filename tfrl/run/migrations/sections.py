@@ -26,7 +26,6 @@ def read_format_1(read_member: Callable[[str], State], names: Collection[str]) -
         if (layout := _image_layout(part)) != VECTOR:
             part["image_layout"] = layout
     run = {"steps": manifest["steps"], "iterations": manifest["iterations"]}
-    run |= {"best_return": -np.inf, "rate_factor": 1.0, "starts_trained": False}
     sections = {"manifest": manifest, "run": run}
     renamed = _RENAMED_OFF_POLICY if "buffer_size" in manifest["settings"] else {}
     if "weights" in names:
