@@ -45,8 +45,7 @@ def test_an_update_matches_numpy():
         log_probs = reference.gaussian_log_prob(actions, means, weights[-1] + np.log(2))
         return -np.mean(np.minimum(np.exp(3 * advantages), 1.5) * log_probs)
 
-    longest = np.diff(np.flatnonzero(dataset.ends), prepend=-1).max()
-    targets = rewards * longest / np.ptp(dataset.returns)
+    targets = rewards / dataset.rewards.std()  # as these rows do not follow each other
     targets += 0.99 * (1 - terminated) * reference.mlp(value, following, 1)[:, 0]
     expected = [step(policy_loss, policy), value]
     expected += [step(lambda w: np.mean((reference.mlp(w, inputs, 1)[:, 0] - targets) ** 2), each) for each in critics]
@@ -64,6 +63,7 @@ def test_without_an_environment_it_joins_two_paths_that_no_episode_shows_togethe
     dataset.save("steps.npz")
     settings = {"hidden_sizes": (16,), "learning_rate": 3e-3, "tau": 0.05, "expectile": 0.9, "verbose": 0}
     trainer = tfrl.IQL(dataset="steps.npz", run_dir="run", **settings)
+    assert trainer.reward_factor.numpy() == pytest.approx(2 / 100)  # the longest episode, over the range of returns
     assert trainer.train(1000)["steps"] == [1000]
     assert trainer.predict([0, 1])[0].tolist() == [6, 6]
     np.testing.assert_allclose(trainer.q_value([0, 1, 0], [5, 6, 6]), [30, 100, 0.99 * 90], rtol=0.1)
