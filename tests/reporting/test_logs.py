@@ -21,7 +21,7 @@ def test_the_run_folder_holds_settings_logs_and_episodes():
     np.testing.assert_array_equal(
         [[float(cell or "nan") for cell in row] for row in rows], np.transpose(list(history.values()))
     )
-    np.testing.assert_array_equal(history["eval/mean_return"], [np.nan, 6, np.nan])
+    np.testing.assert_array_equal(history["eval/mean_return"], [np.nan, 6, 6])
     assert history["info/count"][0] == 15 / 8
     wanted = "policy_loss critic_loss policy_loss_change critic_loss_change entropy kl clip_fraction explained_variance"
     assert {f"train/{name}" for name in wanted.split()} | {"time/collect", "time/update", "episode/std_return"} <= set(

@@ -124,7 +124,6 @@ def _groups_by_path(runs: list[LoggedRun], paths: list[str | Path], labels: list
 def group_seeds(runs: list[LoggedRun]) -> tuple[str, dict[str, list[LoggedRun]]]:
     """A title from what all runs share, and the runs under labels that give what sets them apart."""
     varied = varied_settings(runs)
-    has_several_envs = "env" in _differing_settings(runs)
 
     groups: dict[str, list[LoggedRun]] = {}
     seeds_taken = set()
@@ -140,7 +139,7 @@ def group_seeds(runs: list[LoggedRun]) -> tuple[str, dict[str, list[LoggedRun]]]
             label += f", {run.name}"  # the same seed again: it differs in code that the settings do not show
         seeds_taken.add((label, seed))
         groups.setdefault(label, []).append(run)
-    title = "" if has_several_envs else _as_text(runs[0].settings.get("env") or "")
+    title = "" if "env" in varied(runs[0]) else _as_text(runs[0].settings.get("env") or "")
     return title, groups
 
 
@@ -151,7 +150,8 @@ def varied_settings(runs: list[LoggedRun]) -> Callable[[LoggedRun], list[str]]:
         by_algorithm.setdefault(_as_text(run.settings["algo"]), []).append(run)
     left_out = _SAME_EXPERIMENT | {"algo", "env"}
     varied = {algo: _differing_settings(members) - left_out for algo, members in by_algorithm.items()}
-    first = ["algo", "env"] if "env" in _differing_settings(runs) else ["algo"]
+    has_several_envs = len({json.dumps(run.settings.get("env")) for run in runs}) > 1
+    first = ["algo", "env"] if has_several_envs else ["algo"]
     return lambda run: first + [name for name in run.settings if name in varied[_as_text(run.settings["algo"])]]
 
 

@@ -91,10 +91,10 @@ def plot_runs(
             curves = [curve for run in members if len((curve := curve_of(run.columns, _X_COLUMNS[x], column)).xs)]
             if curves:
                 text = f"{label} ({len(members)} seeds)" if len(members) > 1 else label
-                lines[text] = _draw_seeds(axes, curves, smooth, f"C{number}")
+                lines[text] = _draw_seeds(axes, curves, smooth, f"C{number}", text)
         for (name, by_column), style in zip(levels.items(), itertools.cycle(_DASHES)):
             if column in by_column:
-                lines[name] = axes.axhline(by_column[column], color="0.3", linestyle=style, linewidth=1.2)
+                lines[name] = axes.axhline(by_column[column], color="0.3", linestyle=style, linewidth=1.2, label=name)
         if x == "steps" and all("spaces" in run.settings for members in groups.values() for run in members):
             axes.set_xlabel("Updates")  # only an offline algorithm has that setting
     # Matplotlib would leave out a label that starts with an underscore, unless it is given here.
@@ -113,9 +113,9 @@ def plot_history(history: History, y: str, title: str, total_steps: int) -> Figu
     return figure
 
 
-def _draw_seeds(axes: Axes, curves: list[Curve], smooth: int, color: str) -> Line2D:
+def _draw_seeds(axes: Axes, curves: list[Curve], smooth: int, color: str, label: str) -> Line2D:
     grid, values = on_shared_grid(curves, smooth)
-    (line,) = axes.plot(grid, np.nanmean(values, 0), color=color, marker="o" if len(grid) == 1 else "")
+    (line,) = axes.plot(grid, np.nanmean(values, 0), color=color, label=label, marker="o" if len(grid) == 1 else "")
     if len(curves) > 1:
         axes.fill_between(grid, np.nanmin(values, 0), np.nanmax(values, 0), color=color, alpha=0.2, lw=0)
     return line
