@@ -104,8 +104,8 @@ def test_callbacks_see_each_event_and_can_stop_training():
     assert trainer.train(10**6, callbacks=[Log(), StopAt(2)])["steps"] == [16, 32]
     assert events == [
         "train_begin",
-        *["iteration_begin", "iteration_end"] * 2,
-        "evaluation_end",
+        *["iteration_begin", "iteration_end", "row_complete"],
+        *["iteration_begin", "iteration_end", "evaluation_end", "row_complete"],
         "checkpoint",
         "train_end",
     ]

@@ -6,7 +6,8 @@ from tfrl import Communicator
 from tfrl.config.base import Config
 from tfrl.learning.inventory import Inventory
 from tfrl.learning.learner import Learner
-from tfrl.reporting.recorder import Recorder, logged_values
+from tfrl.reporting.recorder import Recorder
+from tfrl.reporting.totals import logged_values
 
 
 @pytest.mark.parametrize("run_eagerly", [False, True])

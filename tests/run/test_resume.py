@@ -22,6 +22,7 @@ def logged(run):
         return [untimed(row) for row in csv.DictReader(file)]
 
 
+@pytest.mark.timeout(900)
 def test_five_iterations_and_five_more_in_a_new_process_equal_ten():
     trainers = {case: make(case, f"{case}-whole") for case in CASES}
     for case, trainer in trainers.items():

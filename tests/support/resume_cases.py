@@ -43,7 +43,7 @@ CASES = {
 def make(case, run_dir):
     algorithm, settings = CASES[case]
     shared = {"total_steps": 240, "hidden_sizes": (8,), "eval_every": 72, "eval_episodes": 2, "verbose": 0}
-    return getattr(tfrl, algorithm)(run_dir=run_dir, **shared | settings)
+    return getattr(tfrl, algorithm)(run_dir=run_dir, final_export=False, **shared | settings)
 
 
 if __name__ == "__main__":
