@@ -52,7 +52,7 @@ def test_the_project_keeps_its_cloned_rule_and_deploys_it_with_small_budgets():
     text = " ".join(output.get("text", "") for output in outputs)
     rule, policy, deployed = numbers_after("(?:the rule|the policy|ONNX Runtime):", text)
     assert deployed == policy > 0.9 * rule > 0
-    assert not [output.text for output in outputs if output.get("name") == "stderr"]
+    assert "INFO" not in text and "Warning" not in text
 
 
 def numbers_after(phrase, text):

@@ -39,15 +39,17 @@ def convert_saved_model(folder: str, signatures: list[str]) -> bytes:
 
 @contextlib.contextmanager
 def muted() -> Iterator[None]:
-    """Silence the progress messages of the converter and the interpreter."""
-    logger = logging.getLogger("absl")
+    """Silence the progress messages of saving, converting and interpreting."""
+    loggers = [logging.getLogger(name) for name in ("absl", "tensorflow")]
     with native_stderr_muted():
-        was_disabled = logger.disabled
-        logger.disabled = True
+        were_disabled = [logger.disabled for logger in loggers]
+        for logger in loggers:
+            logger.disabled = True
         try:
             yield
         finally:
-            logger.disabled = was_disabled
+            for logger, was_disabled in zip(loggers, were_disabled, strict=True):
+                logger.disabled = was_disabled
 
 
 @contextlib.contextmanager

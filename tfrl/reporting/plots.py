@@ -97,8 +97,10 @@ def plot_runs(
                 lines[name] = axes.axhline(by_column[column], color="0.3", linestyle=style, linewidth=1.2, label=name)
         if x == "steps" and all("spaces" in run.settings for members in groups.values() for run in members):
             axes.set_xlabel("Updates")  # only an offline algorithm has that setting
-    # Matplotlib would leave out a label that starts with an underscore, unless it is given here.
-    panels[0].legend(lines.values(), [textwrap.fill(text, 70) for text in lines], fontsize="small")
+    # Matplotlib would leave out a label that starts with an underscore, so the texts are set afterwards.
+    legend = panels[0].legend(lines.values(), ["label"] * len(lines), fontsize="small")
+    for entry, text in zip(legend.texts, lines, strict=True):
+        entry.set_text(textwrap.fill(text, 70))
     if out is not None:
         _save(figure, Path(out).expanduser())
     return figure

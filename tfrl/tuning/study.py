@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.util
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -74,8 +75,10 @@ def tune_hyperparameters(
         raise UsageError("Tuning needs packages that are not installed. Run: pip install optuna tomli-w")
     if launched_size() > 1:
         raise UsageError("A study cannot run under an MPI launcher. Start it alone, and set jobs.")
-    from tfrl.tuning.plan import plan_study
-    from tfrl.tuning.running import run_study
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")  # of Optuna's progress bar, which is not used
+        from tfrl.tuning.plan import plan_study
+        from tfrl.tuning.running import run_study
 
     trials = read_count("trials", trials, high=MAX_REPEATS)
     jobs = read_count("jobs", jobs, high=MAX_ENV_WORKERS)
