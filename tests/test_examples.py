@@ -41,17 +41,17 @@ def test_a_notebook_learns_in_a_real_kernel_with_each_cell_run_twice(path):
     assert ("LiveCurve" in path.read_text()) == any("image/png" in output.get("data", {}) for output in outputs)
 
 
-def test_the_project_keeps_its_cloned_rule_and_deploys_it_with_small_budgets():
+def test_the_project_beats_its_rule_on_the_test_period_with_small_budgets():
     notebook = nbformat.read(PROJECT, 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    code[0].source += "\nSTEPS = 10_000\nTRIALS = 2"
+    code[0].source += "\nSTEPS = 30_000\nTRIALS = 2"
     for cell in code:
         cell.source = cell.source.replace("for seed in range(3)", "for seed in range(1)")
     nbclient.NotebookClient(notebook, timeout=300).execute()
     outputs = [output for cell in code for output in cell.outputs]
     text = " ".join(output.get("text", "") for output in outputs)
     rule, policy, deployed = numbers_after("(?:the rule|the policy|ONNX Runtime):", text)
-    assert deployed == policy > 0.9 * rule > 0
+    assert deployed == policy > 1.03 * rule > 0
     assert "INFO" not in text and "Warning" not in text
 
 
