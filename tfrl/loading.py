@@ -11,6 +11,7 @@ from tfrl.config.algorithms import ALGORITHMS
 from tfrl.config.references import find
 from tfrl.config.resolve import read_settings
 from tfrl.config.stored.rebuild import check_may_open, settings_for_loading
+from tfrl.config.stored.trust import check_trust_argument
 from tfrl.distributed.communicator import Communicator
 from tfrl.distributed.job import world
 from tfrl.distributed.startup import start_tensorflow
@@ -104,8 +105,7 @@ def load(
         **settings: A new budget or reporting settings, or code that cannot be imported, such as `env`. Training
             continues in the run's folder, unless `run_dir` gives another or `None`.
     """
-    if not isinstance(trust, bool):
-        raise UsageError(f"trust must be True or False, not {trust!r}.")
+    check_trust_argument(trust)
     inference_only = inference_only or best
     folder = RunFolder(path)
     communicator = Communicator() if inference_only else world()

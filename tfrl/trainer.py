@@ -34,6 +34,7 @@ from tfrl.config import base, habits
 from tfrl.config.fields import read_count, settings_of
 from tfrl.config.limits import MAX_VERSION
 from tfrl.config.resolve import StoredSettings
+from tfrl.config.stored.trust import check_trust_argument
 from tfrl.data import minibatches
 from tfrl.data.batches import Rollout
 from tfrl.data.dataset import Dataset
@@ -167,8 +168,7 @@ class Trainer(WatchedAttributes):
     ) -> None:
         if others:
             raise UsageError(habits.POLICY_ARGUMENT)
-        if not isinstance(trust, bool):
-            raise UsageError(f"trust must be True or False, not {trust!r}.")
+        check_trust_argument(trust)
         given = settings if env is None else settings | {"env": env}
         self.communicator = Communicator() if inference_only else world()
         self.inference_only = inference_only

@@ -10,6 +10,7 @@ from tfrl.config.offline import OfflineConfig
 from tfrl.data.batches import Transitions
 from tfrl.data.dataset import Dataset, as_dataset
 from tfrl.data.logged_steps import LoggedSteps, transitions_of
+from tfrl.data.minibatches import share_of_minibatch
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.task import Task
 from tfrl.models.heads import Head
@@ -23,14 +24,11 @@ class DatasetSampler:
     """
 
     def __init__(self, config: OfflineConfig, task: Task, policy: Policy[Head], communicator: Communicator) -> None:
-        if config.batch_size < communicator.size:
-            raise UsageError(f"{communicator.size} workers cannot share batch_size={config.batch_size}. Raise it.")
+        self._batch_size, self._rank_share = share_of_minibatch(config.batch_size, communicator)
         dataset = as_dataset(config.dataset, "dataset")
         self._steps = transitions_of(dataset, task)
         self._task = task
         self._preprocessor = policy.preprocessor
-        self._batch_size = len(communicator.share(config.batch_size))
-        self._rank_share = self._batch_size * communicator.size / config.batch_size
         self._reward_size = _reward_size(dataset, self._steps)
 
         digest = hashlib.sha256()

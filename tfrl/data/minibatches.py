@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfrl.common.errors import UsageError
 from tfrl.common.types import Array, Scalar
 from tfrl.data.batches import Rollout
 from tfrl.data.padding import bucket
@@ -32,6 +33,14 @@ class Plan(NamedTuple):
     indices: "Array | None" = None
     #: [pass, minibatch]: the valid steps, averaged over ranks.
     valid_steps: "Array | None" = None
+
+
+def share_of_minibatch(batch_size: int, ranks: Communicator) -> tuple[int, float]:
+    """How many of a minibatch's transitions are this rank's, and that as `Transitions.rank_share`."""
+    if batch_size < ranks.size:
+        raise UsageError(f"{ranks.size} workers cannot share batch_size={batch_size}. Raise it.")
+    own_size = len(ranks.share(batch_size))
+    return own_size, own_size * ranks.size / batch_size
 
 
 def plan_minibatches(

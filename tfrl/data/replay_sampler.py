@@ -13,6 +13,7 @@ from tfrl.config.references import find
 from tfrl.data.batches import Rollout, Transitions, step_fields
 from tfrl.data.hindsight import Hindsight
 from tfrl.data.logged_steps import LoggedSteps
+from tfrl.data.minibatches import share_of_minibatch
 from tfrl.data.regroup import regroup
 from tfrl.data.replay import Replay, ReplayBuffer, ReplayFormat
 from tfrl.data.replayed_datasets import as_rollouts, steps_in_rings
@@ -48,10 +49,7 @@ class ReplaySampler:
         self._communicator = communicator
         self._is_central = config.sync == "experience"
         learning_ranks = Communicator() if self._is_central else communicator
-        if config.batch_size < learning_ranks.size:
-            raise UsageError(f"{learning_ranks.size} workers cannot share batch_size={config.batch_size}. Raise it.")
-        self._batch_size = len(learning_ranks.share(config.batch_size))
-        self._rank_share = self._batch_size * learning_ranks.size / config.batch_size
+        self._batch_size, self._rank_share = share_of_minibatch(config.batch_size, learning_ranks)
         self._rings_per_env = task.rows_per_env
         self._ring_count = config.num_envs * task.rows_per_env
         self._capacity = config.buffer_size // self._ring_count

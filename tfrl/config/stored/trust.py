@@ -30,6 +30,12 @@ def untrusted_names(settings: Mapping[str, object]) -> dict[str, list[str]]:
     return untrusted
 
 
+def check_trust_argument(trust: object) -> None:
+    """Text such as "false" must not count as consent."""
+    if not isinstance(trust, bool):
+        raise UsageError(f"trust must be True or False, not {trust!r}.")
+
+
 def check_trusted(settings: Mapping[str, object], run: object) -> None:
     """Refuse stored `settings` that would run code of their own choosing."""
     if untrusted := untrusted_names(settings):
