@@ -16,6 +16,12 @@ def hide_velocities(env):
     return gymnasium.wrappers.TransformObservation(env, lambda observation: observation[::2], space)
 
 
+def only_velocity(env):
+    """Pendulum with only its angular velocity."""
+    space = gymnasium.spaces.Box(env.observation_space.low[2:], env.observation_space.high[2:])
+    return gymnasium.wrappers.TransformObservation(env, lambda observation: observation[2:], space)
+
+
 def thousandfold_rewards(env):
     return gymnasium.wrappers.TransformReward(env, lambda reward: 1000 * reward)
 

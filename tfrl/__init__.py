@@ -25,6 +25,7 @@ _WITH_TENSORFLOW = {
     "CDQ": "algorithms.cdq",
     "TD3": "algorithms.td3",
     "SAC": "algorithms.sac",
+    "XQC": "algorithms.xqc",
     "DQN": "algorithms.dqn",
     "IQL": "algorithms.iql",
     "EarlyStopping": "callbacks",
@@ -42,7 +43,8 @@ _WITH_TENSORFLOW = {
     "Plan": "data.minibatches",
     "Replay": "data.replay",
     "ReplayBuffer": "data.replay",
-    "ReplayFormat": "data.replay",
+    "ReplayFormat": "data.rings",
+    "Sampling": "data.replay",
     "ReplaySampler": "data.replay_sampler",
     "Hindsight": "data.hindsight",
     "NetworkFactory": "models.factory",
@@ -58,6 +60,12 @@ _WITH_TENSORFLOW = {
     "SquashedGaussianHead": "models.off_policy_heads",
     "ValueHead": "models.value_heads",
     "ScalarValueHead": "models.value_heads",
+    "CategoricalValueHead": "models.value_heads",
+    "QuantileValueHead": "models.value_heads",
+    "Values": "models.value_heads",
+    "ValueDistribution": "ops.distributions",
+    "QFunction": "models.networks",
+    "Windows": "models.windows",
     "PopArt": "models.popart",
     "Random": "ops.random",
 }
@@ -112,6 +120,7 @@ if TYPE_CHECKING:  # the same names, for editors
     from tfrl.algorithms.td3 import TD3 as TD3
     from tfrl.algorithms.trpo import TRPO as TRPO
     from tfrl.algorithms.vpg import VPG as VPG
+    from tfrl.algorithms.xqc import XQC as XQC
     from tfrl.callbacks import Callback as Callback
     from tfrl.callbacks import EarlyStopping as EarlyStopping
     from tfrl.callbacks import LiveCurve as LiveCurve
@@ -132,8 +141,9 @@ if TYPE_CHECKING:  # the same names, for editors
     from tfrl.data.minibatches import Plan as Plan
     from tfrl.data.replay import Replay as Replay
     from tfrl.data.replay import ReplayBuffer as ReplayBuffer
-    from tfrl.data.replay import ReplayFormat as ReplayFormat
+    from tfrl.data.replay import Sampling as Sampling
     from tfrl.data.replay_sampler import ReplaySampler as ReplaySampler
+    from tfrl.data.rings import ReplayFormat as ReplayFormat
     from tfrl.distributed.communicator import Communicator as Communicator
     from tfrl.envs.task import Task as Task
     from tfrl.envs.trials import Trials as Trials
@@ -146,13 +156,19 @@ if TYPE_CHECKING:  # the same names, for editors
     from tfrl.models.networks import Critic as Critic
     from tfrl.models.networks import Network as Network
     from tfrl.models.networks import Policy as Policy
+    from tfrl.models.networks import QFunction as QFunction
     from tfrl.models.off_policy_heads import BoxHead as BoxHead
     from tfrl.models.off_policy_heads import GreedyHead as GreedyHead
     from tfrl.models.off_policy_heads import OffPolicyHead as OffPolicyHead
     from tfrl.models.off_policy_heads import SquashedGaussianHead as SquashedGaussianHead
     from tfrl.models.popart import PopArt as PopArt
+    from tfrl.models.value_heads import CategoricalValueHead as CategoricalValueHead
+    from tfrl.models.value_heads import QuantileValueHead as QuantileValueHead
     from tfrl.models.value_heads import ScalarValueHead as ScalarValueHead
     from tfrl.models.value_heads import ValueHead as ValueHead
+    from tfrl.models.value_heads import Values as Values
+    from tfrl.models.windows import Windows as Windows
+    from tfrl.ops.distributions import ValueDistribution as ValueDistribution
     from tfrl.ops.random import Random as Random
     from tfrl.reporting.comparison import Comparison as Comparison
     from tfrl.reporting.comparison import compare_runs as compare_runs

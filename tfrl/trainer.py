@@ -59,6 +59,7 @@ from tfrl.models.layers import check_weights_are_finite
 from tfrl.models.networks import Network, Policy
 from tfrl.models.popart import PopArt
 from tfrl.models.targets import Targets
+from tfrl.models.torso import ReplayedTorso
 from tfrl.reporting.columns import check_best_metric
 from tfrl.reporting.evaluation import Evaluation
 from tfrl.reporting.events import Callbacks, TrainingEvents
@@ -548,9 +549,9 @@ class Trainer(WatchedAttributes):
         """The ranks that take gradient steps together. By default, all."""
         return self.communicator
 
-    def recurrent_critic(self) -> Network | None:
-        """A critic with a memory of its own, which is then stepped beside the policy and is part of its `state`."""
-        return None
+    def recurrent_critics(self) -> Sequence[Network]:
+        """The critics with memories of their own, which are stepped beside the policy and are part of its `state`."""
+        return []
 
     def make_exploration(self) -> Exploration | None:
         """How `explore`, and acting with `deterministic=False`, choose actions. It needs an off-policy `Head`."""
@@ -735,7 +736,7 @@ class Trainer(WatchedAttributes):
 
     def memory_of(self, network: Network, batch: Rollout) -> tf.Tensor | None:
         """The part of `batch.state` that belongs to one network."""
-        return self._agent.state_of(network, batch.state)
+        return network.own_state(batch.state)
 
     def fixed_weights(self) -> contextlib.AbstractContextManager[FeatureCache]:
         """A context in which you change no weight, so that each network runs only once for the same batch."""
@@ -796,7 +797,7 @@ class Trainer(WatchedAttributes):
         self._traces.on_forget(self._learner.forget_traces)
 
     def _set_up_acting(self) -> None:
-        agent = Agent(self.policy, self.recurrent_critic(), self.config.action_masks)
+        agent = Agent(self.policy, self.recurrent_critics(), self.config.action_masks)
         self._agent = agent
         self._exploration = self.make_exploration()
         if self._exploration is not None:
@@ -853,7 +854,8 @@ class Trainer(WatchedAttributes):
         config = self.config
         factory = self._envs.main
         envs = factory.for_training(info_keys=None if self.needs_infos else config.log_info)
-        episodes = training_episodes(Collector(self._agent, envs), config.seed, config.restore_episodes)
+        collector = Collector(self._agent, envs, keeps_states=isinstance(self.policy.torso, ReplayedTorso))
+        episodes = training_episodes(collector, config.seed, config.restore_episodes)
         self.register_state("episodes", episodes, episodes.scope)
         explorer = None
         if self._exploration is not None:

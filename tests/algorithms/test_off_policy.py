@@ -10,61 +10,7 @@ import tfrl
 from tests.support import reference
 from tests.support.envs import NESTED_OBSERVATIONS, SKILLS, Constant, Counter, Line, Noise, draw
 from tests.support.trainers import everything, flat, iterate, small
-
-PLAIN = {
-    "activation": "tanh",
-    "normalize_observations": False,
-    "optimizer": "sgd",
-    "learning_rate": 0.05,
-    "tau": 0.3,
-    "gamma": 0.9,
-}
-
-
-class FixedNoise:
-    """Stands in for a batch's randomness, so that NumPy can use the same numbers."""
-
-    values = np.linspace(-3, 3, 8, dtype=np.float32)[:, None]
-
-    def normal(self, shape):
-        return self.values
-
-
-def one_update(algorithm, env=Noise, **settings):
-    """A trainer after one compiled update, its batch, and each network's weights before."""
-
-    class Known(algorithm):
-        def process_batch(self, batch):
-            return batch._replace(random=FixedNoise())
-
-    trainer, rng = small(Known, env, run_eagerly=False, **PLAIN | settings), np.random.default_rng(0)
-    networks = [
-        trainer.policy,
-        *trainer.critics,
-        *trainer.target_critics,
-        *filter(None, [vars(trainer).get("target_policy")]),
-    ]
-    for network in networks:
-        network.set_weights([rng.normal(0, 0.3, weight.shape) for weight in network.weights])
-    rollout, before = trainer.collect(), [flat(network.weights) for network in networks]
-    trainer.replay.add(rollout)
-    batch = trainer.replay.sample(8, rng)
-    batch.terminated[:2] = True, False
-    trainer.replay.sample = lambda *_: batch
-    trainer.update(rollout)
-    return trainer, batch, before, [flat(network.weights) for network in networks]
-
-
-def q(weights, observations, actions):
-    return reference.mlp(weights, np.hstack([observations, actions]), 1)[:, 0]
-
-
-def descended(loss, weights):
-    return weights - 0.05 * reference.derivative(loss, weights)
-
-
-def followed(target, source):
-    return 0.7 * target + 0.3 * source
+from tests.support.updates import PLAIN, FixedNoise, descended, followed, one_update, q
 
 
 @pytest.mark.parametrize(
@@ -99,11 +45,7 @@ def test_a_sac_update_matches_numpy(settings, temperature, target_entropy):
     trainer, batch, (policy, *critics), after = one_update(tfrl.SAC, **settings)
 
     def act(weights, observations):
-        mean, log_std = np.split(reference.mlp(weights, observations, 2), 2, -1)
-        unsquashed = mean + np.exp(log_std) * FixedNoise.values
-        return np.tanh(unsquashed), reference.gaussian_log_prob(unsquashed, mean, log_std) + 2 * np.log(
-            np.cosh(unsquashed[:, 0])
-        )
+        return reference.squashed_gaussian(reference.mlp(weights, observations, 2), FixedNoise.values)
 
     def soft_value(weights, pair, observations):
         actions, log_probs = act(weights, observations)

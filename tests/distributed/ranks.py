@@ -62,7 +62,9 @@ def ranks_stay_identical():
         small("DDPG", Line, her=True),
         small("DDPG", Line, her=True, sync="experience", popart=True, param_noise=0.1),
         small("TD3", lambda: Noise(action_space=SKILLS), num_envs=3),
-        small("SAC", popart=True),
+        small("SAC", popart=True, preset="tqc", sequence_model="gru", sequence_length=2, burn_in=1, batch_size=6),
+        small("XQC", critic_sizes=(4,), policy_delay=1, prioritized_replay=True, **GRAPH),
+        small("DDPG", Line, her=True, sync="experience", n_step=3, prioritized_replay=True, value_head="categorical"),
         small("DQN", lambda: Noise(action_space=Discrete(3), masked=True), action_masks=True),
         small("VPG", baseline="linear"),
         small("PPO", sequence_model="gru", sequence_units=2, batch_size=8),  # fewer rows in a minibatch than ranks

@@ -16,7 +16,7 @@ def agent_and_batch(*envs, is_for_evaluation=False):
     config = PPOConfig(hidden_sizes=(2,))
     task = Task("test", envs[0].observation_space, envs[0].action_space)
     policy = NetworkFactory(config, task).policy(StochasticHead(task.actions, config))
-    agent = Agent(policy, recurrent_critic=None, masked=False)
+    agent = Agent(policy, recurrent_critics=[], masked=False)
     group = group_of(envs, task, GroupOptions(range(len(envs)), is_for_evaluation))
     return agent, EnvBatch([group], group.observations, task)
 

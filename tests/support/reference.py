@@ -34,3 +34,29 @@ def advantages(batch, values, next_values, gamma, gae_lambda):
             later = batch.rewards[row, time] + gamma * future - values[row, time] + gamma * gae_lambda * later
             result[row, time] = later
     return result
+
+
+def log_softmax(logits):
+    shifted = logits - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def project(atoms, probabilities, support):
+    """Each atom's probability goes to the points of `support` that are within one step of it."""
+    distances = np.abs(atoms.clip(support[0], support[-1])[..., None] - support) / (support[1] - support[0])
+    return (probabilities[..., None] * (1 - distances).clip(0)).sum(-2)
+
+
+def quantile_loss(quantiles, atoms):
+    """For each row, the mean over all pairs of a quantile and an equally likely atom."""
+    errors = atoms[:, :, None] - quantiles[:, None, :]
+    huber = np.where(np.abs(errors) <= 1, errors**2 / 2, np.abs(errors) - 0.5)
+    levels = (2 * np.arange(quantiles.shape[1]) + 1) / (2 * quantiles.shape[1])
+    return (np.abs(levels - (errors < 0)) * huber).mean((1, 2))
+
+
+def squashed_gaussian(outputs, noise):
+    """The action and its log-probability, for one action value."""
+    mean, log_std = np.split(outputs, 2, -1)
+    unsquashed = mean + np.exp(log_std) * noise
+    return np.tanh(unsquashed), gaussian_log_prob(unsquashed, mean, log_std) + 2 * np.log(np.cosh(unsquashed[:, 0]))

@@ -7,6 +7,7 @@ import tfrl
 ON = {"num_envs": 2, "rollout_steps": 12, "batch_size": 8, "critic_epochs": 2, "lr_schedule": "linear"}
 OFF = {"num_envs": 2, "train_freq": 12, "gradient_steps": 25, "batch_size": 8, "learning_starts": 30, "log_every": 0}
 BITS = {"env": "tfrl/BitFlipping-v0", "env_kwargs": {"bits": 5, "continuous": True}}
+REPLAY_OPTIONS = {"n_step": 3, "prioritized_replay": True, "value_head": "categorical", "atoms": 11}
 CASES = {
     "ppo": ("PPO", ON | {"env": "CartPole-v1", "update_epochs": 2}),
     "trpo-mujoco": ("TRPO", ON | {"env": "Hopper-v5"}),
@@ -33,10 +34,13 @@ CASES = {
     ),
     "ppo-lstm": ("PPO", ON | {"env": "CartPole-v1", "update_epochs": 2, "sequence_model": "lstm", "sequence_units": 4}),
     "ppo-images": ("PPO", ON | {"env": "tests.support.envs:Camera", "update_epochs": 2}),
-    "sac": ("SAC", OFF | {"env": "Pendulum-v1"}),
-    "dqn": ("DQN", OFF | {"env": "CartPole-v1", "duelling": True}),
+    "xqc": ("XQC", OFF | {"env": "Pendulum-v1", "critic_sizes": (8,), "gradient_steps": 24}),
+    "dqn-memory": (
+        "DQN",
+        OFF | {"env": "CartPole-v1", "preset": "rainbow", "sequence_model": "gru", "sequence_length": 4, "burn_in": 2},
+    ),
     "dqn-images": ("DQN", OFF | {"env": "tests.support.envs:Camera", "gradient_steps": 3, "buffer_size": 100}),
-    "ddpg-her": ("DDPG", OFF | BITS | {"her": True, "buffer_size": 100}),
+    "ddpg-her": ("DDPG", OFF | BITS | {"her": True, "buffer_size": 100} | REPLAY_OPTIONS),
 }
 
 

@@ -26,7 +26,8 @@ def small(algorithm, env=Noise, **settings):
     elif issubclass(algorithm, tfrl.OffPolicyTrainer):
         base |= {"train_freq": 8, "gradient_steps": 1, "learning_starts": 0, "batch_size": 8, "log_every": 0}
         base |= {"buffer_size": 1000}
-    if "policy" in settings and ("critic" in settings or "baseline" in settings):
+    has_own_policy = "policy" in settings or algorithm is tfrl.DQN
+    if has_own_policy and ("critic" in settings or "baseline" in settings):
         del base["hidden_sizes"]
     return algorithm(env, **base | settings)
 

@@ -1,6 +1,7 @@
 """The one graph that acts, for the collector, `predict` and the export alike."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import keras
@@ -29,19 +30,18 @@ class Decision(NamedTuple):
 class Agent:
     """Acting, as a pure function of weights, raw observations, memory and noise. `Trainer.signatures` gets it.
 
-    A critic with a memory of its own is stepped beside the policy, so that one `state` holds both memories.
+    Critics with memories of their own are stepped beside the policy, so that one `state` holds all memories.
     """
 
-    def __init__(self, policy: Policy[Head], recurrent_critic: Network | None, masked: bool) -> None:
+    def __init__(self, policy: Policy[Head], recurrent_critics: Sequence[Network], masked: bool) -> None:
         self.policy = policy
         self.head = policy.head
         #: The layouts of the two spaces.
         self.observations = policy.preprocessor.layout
         self.actions = policy.head.layout
         self.masked = masked
-        self.networks: list[Network] = [policy] if recurrent_critic is None else [policy, recurrent_critic]
+        self.networks: list[Network] = [policy, *recurrent_critics]
         self.state_size = sum(network.state_size for network in self.networks)
-        self._recurrent_critic = recurrent_critic
 
     @functools.cached_property
     def weights(self) -> list[keras.Variable]:
@@ -70,7 +70,7 @@ class Agent:
 
     def for_inference(self) -> "Agent":
         """The agent of `predict` and the export. They do not take the critic's keys, so they cannot step its memory."""
-        return Agent(self.policy, None, self.masked) if self.has_critic_keys else self
+        return Agent(self.policy, [], self.masked) if self.has_critic_keys else self
 
     def input_specs(
         self, resized: bool = False, with_mask: bool = True, with_critic_keys: bool = True
@@ -96,21 +96,16 @@ class Agent:
         """The nested observation among a signature's inputs. A part that it does not take is `None`."""
         return self.observations.join([inputs.get(part.name) for part in self.observations.parts])
 
-    def state_of(self, network: Network, state: tf.Tensor | None) -> tf.Tensor | None:
-        """The columns of the agent's `state` that belong to one network's memory."""
-        if self._recurrent_critic is None or state is None:
-            return state
-        if network is self._recurrent_critic:
-            return state[:, self.policy.state_size :]
-        return state[:, : self.policy.state_size]
-
     def act(self, inputs: Tensors, noise: tf.Tensor) -> Decision:
         """Decide on the inputs that `input_specs` names. Zero noise gives the deterministic action."""
         observation = self.observation_in(inputs)
         state = inputs.get("state")
-        outputs, next_state = self.policy.step(observation, self.state_of(self.policy, state))
-        if (critic := self._recurrent_critic) is not None:
-            _, critic_state = critic.step(observation, self.state_of(critic, state))
-            next_state = tf.concat([next_state, critic_state], -1)
+        outputs, next_state = self.policy.step(observation, self.policy.own_state(state))
         actions = self.head.act(outputs, noise, inputs.get("action_mask"))
+        if self.state_size:
+            states = [self.policy.torso.with_action(next_state, actions)]
+            for critic in self.networks[1:]:
+                critic_state = critic.torso.next_state(critic.prepare(observation), critic.own_state(state))
+                states.append(critic.torso.with_action(critic_state, actions))
+            next_state = tf.concat(states, -1)
         return Decision(self.head.for_environment(actions), actions, next_state)

@@ -39,9 +39,11 @@ class Collector(Generic[AgentT]):
     actions whichever other rows are ready with it.
     """
 
-    def __init__(self, agent: AgentT, envs: EnvBatch) -> None:
+    def __init__(self, agent: AgentT, envs: EnvBatch, keeps_states: bool = False) -> None:
         self.agent = agent
         self.envs = envs
+        #: Whether a trajectory has the memory before every step, as a replay needs.
+        self._keeps_states = keeps_states
         self.memory = np.zeros((envs.size, agent.state_size), np.float32)
         #: The steps that each row has taken in its episode.
         self.episode_steps = np.zeros(envs.size, int)
@@ -139,6 +141,8 @@ class Collector(Generic[AgentT]):
             assert outputs is not None
             if not is_only_group:
                 outputs = [array[rows] for array in outputs]
+            if self._keeps_states:
+                recorder.states.append(memory.copy())
             if has_memory:
                 memory[:] = outputs.pop()
             recorder.outputs += outputs

@@ -115,7 +115,7 @@ class Inference:
 
     def _describe_distribution(self, inputs: Tensors) -> Tensors:
         agent = self.agent
-        outputs, _ = agent.policy.step(agent.observation_in(inputs), agent.state_of(agent.policy, inputs.get("state")))
+        outputs, _ = agent.policy.step(agent.observation_in(inputs), agent.policy.own_state(inputs.get("state")))
         return agent.head.describe_distribution(outputs, inputs.get("action_mask"))
 
     def _act(self, inputs: Tensors) -> Tensors:

@@ -29,7 +29,7 @@ class _Comparison(NamedTuple):
 
 
 class ParameterNoise(Stateless):
-    """Adds N(0, σ²) to trainable weights, except LayerNorm's, with σ adapted so that actions move by `distance`.
+    """Adds N(0, σ²) to trainable weights, except those of norms, with σ adapted so that actions move by `distance`.
 
     `sigma` is a scalar variable. Keep it as an attribute of the trainer, so that it is checkpointed.
     """
@@ -39,7 +39,8 @@ class ParameterNoise(Stateless):
         self._target_distance = distance
         self._policy = policy
         self._weights = float_weights([policy])
-        norms = [layer for layer in layers_of(policy) if isinstance(layer, keras.layers.LayerNormalization)]
+        norm_classes = (keras.layers.LayerNormalization, keras.layers.BatchNormalization)
+        norms = [layer for layer in layers_of(policy) if isinstance(layer, norm_classes)]
         spared_ids = {id(weight) for layer in norms for weight in layer.weights}
         self._is_perturbed = [weight.trainable and id(weight) not in spared_ids for weight in self._weights]
         self.forget_traces()

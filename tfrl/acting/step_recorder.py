@@ -49,6 +49,8 @@ class GroupRecorder:
         #: What the actor returned, without the memory.
         self.outputs: Arrays = []
         self.rewards: Arrays = []
+        #: The memory before each step, if the collector keeps it.
+        self.states: Arrays = []
         #: By time, for the times that have any.
         self.active: dict[int, np.ndarray] = {}
         self.events: dict[int, Events] = {}
@@ -111,6 +113,7 @@ class GroupRecorder:
             truncated=flags.truncated,
             mask=flags.is_data,
             episode_steps=flags.episode_steps[:, :-1].astype(np.int32),
+            states=_by_row(self.states, 1) if self.states else [],
         )
         infos = stack_entries(self.infos, self._size, length)
         if not flags.is_data.all():

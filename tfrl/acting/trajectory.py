@@ -32,6 +32,8 @@ class Steps(NamedTuple):
     truncated: np.ndarray
     mask: np.ndarray
     episode_steps: np.ndarray
+    #: The memory before each step, or nothing if the collector does not keep it.
+    states: Arrays
 
     def as_logged(self) -> LoggedSteps:
         """Those of whole episodes, with the rows end to end."""
@@ -107,6 +109,7 @@ class Trajectory:
             mask=steps.mask,
             episode_steps=steps.episode_steps,
             state=self.first_memory if agent.state_size else None,
+            step_states=steps.states[0] if steps.states else None,
             action_masks=steps.observations[-1] if agent.masked else None,
             next_action_masks=steps.next_observations[-1] if agent.masked else None,
         )

@@ -45,7 +45,7 @@ class ActorCritic(Trainer, Generic[BatchT]):
 
     def row_metrics(self) -> Metrics:
         metrics = super().row_metrics()
-        if self.config.popart:
+        if self.popart.enabled:
             _, metrics["popart_mean"], metrics["popart_std"] = read(self.popart.moments)
         return metrics
 
@@ -69,8 +69,8 @@ class ActorCritic(Trainer, Generic[BatchT]):
         if has_own_schedule and "lr_schedule" in self.given_settings:
             raise UsageError("lr_schedule would be ignored: your optimizer has a schedule of its own. Remove one.")
 
-    def _process_and_scale(self, batch: BatchT) -> BatchT:
-        """The batch after `process_batch`, with its rewards times `reward_scale`."""
+    def _processed(self, batch: BatchT) -> BatchT:
+        """What `process_batch` returns, once it is checked."""
         with explain_trace_errors("process_batch"):
             result = self.process_batch(batch._replace(extras=dict(batch.extras or {})))
         if not isinstance(result, type(batch)):
@@ -79,4 +79,7 @@ class ActorCritic(Trainer, Generic[BatchT]):
             raise UsageError(
                 f"process_batch changed the rewards' shape from {batch.rewards.shape} to {result.rewards.shape}."
             )
-        return result._replace(rewards=tf.cast(result.rewards, tf.float32) * self.config.reward_scale)
+        return result
+
+    def _scaled(self, batch: BatchT) -> BatchT:
+        return batch._replace(rewards=tf.cast(batch.rewards, tf.float32) * self.config.reward_scale)

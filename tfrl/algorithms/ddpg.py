@@ -2,13 +2,13 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from tfrl import ops
 from tfrl.algorithms.off_policy import OffPolicyTrainer
 from tfrl.common.types import Metrics
 from tfrl.config.off_policy import DDPGConfig
 from tfrl.data.batches import Transitions
 from tfrl.models.networks import Policy
 from tfrl.models.off_policy_heads import BoxHead
+from tfrl.models.value_heads import Values
 
 #: The tanh of this is 0.995, and its slope there 0.01.
 SATURATED = 3.0
@@ -26,10 +26,9 @@ class DDPG(OffPolicyTrainer):
 
     policy: Policy[BoxHead]
 
-    def critic_target(self, batch: Transitions) -> tf.Tensor:
+    def critic_target(self, batch: Transitions) -> Values:
         """r + γ Q′(s′, μ′(s′)), with the least Q′ where there are several."""
-        values = self.q_values(batch.next_observations, self.target_actions(batch), target=True)
-        return ops.td_target(batch.rewards, batch.terminated, tf.reduce_min(values, 0), self.config.gamma)
+        return self.td_target(batch, self.next_values(batch, self.target_actions(batch)))
 
     def target_actions(self, batch: Transitions) -> tf.Tensor:
         """μ′(s′)."""

@@ -15,7 +15,7 @@ from tfrl.data.dataset_sampler import DatasetSampler
 from tfrl.envs.task import Task
 from tfrl.models.factory import NetworkFactory
 from tfrl.models.heads import Head, StochasticHead
-from tfrl.models.networks import Critic, Policy
+from tfrl.models.networks import Policy, QFunction
 from tfrl.models.off_policy_heads import BoxHead, GreedyHead
 from tfrl.models.value_heads import ScalarValueHead
 from tfrl.trainer import Trainer, compiled
@@ -127,6 +127,6 @@ class IQL(Trainer):
         """The lesser critic's Q, likewise."""
         return self.call_signature("q_value", observation, action=action)["q_value"]
 
-    def _least_q(self, critics: list[Critic], observations: Nested, actions: tf.Tensor) -> tf.Tensor:
+    def _least_q(self, critics: list[QFunction], observations: Nested, actions: tf.Tensor) -> tf.Tensor:
         stored_actions = self.critic_head.from_environment([actions])
         return tf.reduce_min([critic(observations, stored_actions) for critic in critics], 0)

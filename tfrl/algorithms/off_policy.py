@@ -1,10 +1,12 @@
 """The off-policy family: rounds of collecting into a replay, and of updates from it."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import ClassVar, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
 from tfrl import ops
@@ -15,32 +17,38 @@ from tfrl.acting.noise import make_action_noise
 from tfrl.acting.parameter_noise import ADAPT_EVERY, ParameterNoise
 from tfrl.algorithms.actor_critic import ActorCritic
 from tfrl.algorithms.anchor import Anchor, Pull
+from tfrl.algorithms.hook_checks import check_processed, checked_loss, checked_target, refuse_options_of_update
 from tfrl.common.errors import UsageError
 from tfrl.common.messages import notice
 from tfrl.common.stateful import Scope
 from tfrl.common.streams import Stream, generator
 from tfrl.common.types import Array, Arrays, Metrics, Nested, Scalar, Tensors
-from tfrl.common.variables import read
+from tfrl.common.variables import Variable, read
 from tfrl.config.off_policy import OffPolicyConfig
 from tfrl.data.batches import Rollout, Transitions
 from tfrl.data.dataset import Dataset, as_dataset
 from tfrl.data.logged_steps import transitions_of
 from tfrl.data.replay import Replay
 from tfrl.data.replay_sampler import ReplaySampler
+from tfrl.data.running_returns import RunningReturns
 from tfrl.distributed.communicator import Communicator
 from tfrl.envs.task import Task
-from tfrl.learning.hook_errors import evaluate_loss, explain_trace_errors
+from tfrl.learning.hook_errors import evaluate_loss
+from tfrl.learning.optimizers import slowed
 from tfrl.models import heads
 from tfrl.models.factory import NetworkFactory
-from tfrl.models.networks import Critic, Policy
+from tfrl.models.networks import Network, Policy, QFunction
 from tfrl.models.off_policy_heads import GreedyHead, OffPolicyHead, deterministic_head
-from tfrl.models.value_heads import ScalarValueHead
+from tfrl.models.return_scale import ReturnScale
+from tfrl.models.value_heads import Values, make_value_head
+from tfrl.models.windows import Windows
+from tfrl.ops.distributions import ValueDistribution
 from tfrl.ops.random import Random
 from tfrl.trainer import compiled
 
 
 class OffPolicyTrainer(ActorCritic[Transitions]):
-    """The base of DDPG, CDQ, TD3, SAC and DQN.
+    """The base of DDPG, CDQ, TD3, SAC, XQC and DQN.
 
     For a new algorithm of this family, subclass it and write `critic_target` and `policy_loss`.
     """
@@ -53,10 +61,10 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
 
     policy: Policy[OffPolicyHead]
     target_policy: Policy[OffPolicyHead]
-    critics: list[Critic]
-    target_critics: list[Critic]
+    critics: list[QFunction]
+    target_critics: list[QFunction]
     #: The first of `critics`.
-    critic: Critic
+    critic: QFunction
     #: The weights from before the last update, with which the next round is collected if it may overlap that.
     _earlier_weights: Arrays | None
 
@@ -70,11 +78,14 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         """Store a round, and make its updates from the replay."""
         config = self.config
         self._update_statistics_with_goals(batch)
+        if self._running_returns is not None:
+            self._running_returns.observe(batch, self.communicator)
         self._replay_sampler.add(batch)
         if self.steps < config.learning_starts:
             if self.steps >= config.total_steps and self.communicator.rank == 0:
                 notice(f"Nothing was learned: the budget ended before learning_starts={config.learning_starts:,}.")
             return None
+        self._has_learned = True
         if self._acts_on_earlier_weights:
             self._earlier_weights = self.acting_weights()
         if self.replay is not None:
@@ -84,20 +95,30 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
             self.broadcast_weights()
         return None
 
-    def critic_target(self, batch: Transitions) -> tf.Tensor:
-        """What each critic should predict, `[batch]`, in units of scaled reward. This is compiled."""
+    def critic_target(self, batch: Transitions) -> Values:
+        """What each critic should predict, `[batch]` or a distribution, in units of scaled reward. This is compiled."""
         raise NotImplementedError(f"{type(self).__name__} must define critic_target(batch). See docs/extending.md.")
 
+    def next_values(self, batch: Transitions, actions: tf.Tensor) -> Values:
+        """The least target critic's value of the next observations with these `actions`, as its head predicts it."""
+        outputs = [critic.raw_outputs(batch.next_observations, actions) for critic in self.target_critics]
+        return self.critic.value_head.least(tf.stack(outputs))
+
+    def critic_outputs(self, batch: Transitions) -> tf.Tensor:
+        """What `critic_loss` trains: each critic's raw outputs for the batch, `[critic, batch, ...]`."""
+        return tf.stack([each.raw_outputs(batch.observations, batch.actions, training=True) for each in self.critics])
+
     def critic_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
-        """The sum of the critics' squared errors, on PopArt's scale."""
-        outputs = tf.stack([critic(batch.observations, batch.actions, training=True) for critic in self.critics])
+        """The sum of the value head's loss for each critic, on PopArt's scale."""
+        outputs = self.critic_outputs(batch)
         value_head = self.critic.value_head
-        loss = batch.mean(tf.reduce_sum(value_head.loss(outputs, batch.targets), 0))
+        targets = batch.targets if batch.target_distribution is None else batch.target_distribution
+        loss = batch.mean(tf.reduce_sum(value_head.loss(outputs, targets), 0))
         return loss, self._value_metrics("q", value_head.mean(outputs[0]), batch)
 
     def policy_objective(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
         """What the policy's optimizer minimises: `policy_loss`, and any other loss on `policy_variables`."""
-        return self.policy_loss(batch)
+        return checked_loss("policy_loss", self.policy_loss, batch, self.config)
 
     # Tools for the hooks.
 
@@ -108,6 +129,14 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         batch = self.explore(steps, whole_episodes, self._earlier_weights if self._acts_on_earlier_weights else None)
         self._replay_sampler.check(batch)
         return batch
+
+    def td_target(self, batch: Transitions, next_values: Values) -> Values:
+        """rewards + discounts · (1 − terminated) · `next_values`, which are `[batch]` or a distribution."""
+        discounts = tf.fill(batch.rewards.shape, self.config.gamma) if batch.discounts is None else batch.discounts
+        if not isinstance(next_values, ValueDistribution):
+            return ops.td_target(batch.rewards, batch.terminated, next_values, discounts)
+        rewards, terminated, discounts = (values[:, None] for values in (batch.rewards, batch.terminated, discounts))
+        return next_values.map(lambda atoms: ops.td_target(rewards, terminated, atoms, discounts))
 
     def q_values(
         self,
@@ -121,9 +150,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         For discrete actions, leaving out `actions` gives Q for every one, `[critic, batch, action]`.
         """
         critics = self.target_critics if target else self.critics
-        return tf.stack(
-            [critic.value_head.mean(critic(observations, actions, training=training)) for critic in critics]
-        )
+        return tf.stack([self.popart.denormalize(each(observations, actions, training=training)) for each in critics])
 
     @property
     def replay(self) -> Replay | None:
@@ -132,9 +159,16 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
 
     # What users call.
 
-    def q_value(self, observation: Nested, action: Nested) -> np.ndarray:
-        """The least critic's Q of one raw observation and action, or of batches, in the environment's units."""
-        return self.call_signature("q_value", observation, action=action)["q_value"]
+    def q_value(
+        self, observation: Nested, action: Nested, state: npt.ArrayLike | None = None, **previous: Nested
+    ) -> np.ndarray:
+        """The least critic's mean Q of one raw observation and action, or of batches, in the environment's units.
+
+        With memory, `state` and any `previous_*` arguments are those that `predict` takes with that observation.
+        """
+        if self.config.has_memory and self.config.critic_keys:
+            raise UsageError("q_value needs the critics' memory, which predict cannot keep without the critic_keys.")
+        return self.call_signature("q_value", observation, state, action, **previous)["q_value"]
 
     def replay_dataset(self) -> Dataset:
         """A copy of all steps in the replay. Under MPI every rank must call this."""
@@ -150,8 +184,8 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
             raise UsageError(
                 "An off-policy Head must be like tfrl.BoxHead, tfrl.SquashedGaussianHead or tfrl.GreedyHead."
             )
-        popart = self._make_popart()
-        self.critics = factory.q_functions(head, ScalarValueHead(popart), self.critic_count)
+        popart = ReturnScale() if self.config.scale_returns else self._make_popart()
+        self.critics = factory.q_functions(head, make_value_head(self.config, popart), self.critic_count)
         self.target_critics = [self.make_target(critic) for critic in self.critics]
         self.critic = self.critics[0]
         self.policy = factory.greedy_policy(self.critic, head) if isinstance(head, GreedyHead) else factory.policy(head)
@@ -169,6 +203,8 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         #: The observations and actions of one fixed batch, on which metrics are logged.
         self._reference_batch: tuple[Nested, Array] | None = None
         self._earlier_weights = None
+        #: Whether this class's `update` has been called since `learning_starts`, and not only a subclass's.
+        self._has_learned = False
         self._anchor = Anchor()
         self.parameter_noise = None
         if distance := self.config.param_noise:
@@ -179,6 +215,10 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
     def learning_ranks(self) -> Communicator:
         """With `sync="experience"`, rank 0 learns alone."""
         return Communicator() if self.config.sync == "experience" else self.communicator
+
+    def recurrent_critics(self) -> Sequence[Network]:
+        """A greedy policy is its critic, and has its memory."""
+        return [critic for critic in self.critics if critic.state_size and critic.torso is not self.policy.torso]
 
     def make_exploration(self) -> Exploration:
         """The exploration that the settings describe."""
@@ -193,14 +233,23 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
 
     def prepare_training(self, task: Task) -> None:
         """Make the replay."""
-        self._replay_sampler = ReplaySampler(self.config, task, self.policy, self.communicator)
+        config = self.config
+        state_size = sum(network.state_size for network in (self.policy, *self.recurrent_critics()))
+        self._replay_sampler = ReplaySampler(config, task, self.policy, self.communicator, state_size)
         self.register_state("replay", self._replay_sampler, Scope.PER_ENVIRONMENT)
+        self._running_returns = None
+        if isinstance(self.popart, ReturnScale):
+            rows = len(self.communicator.share(config.num_envs)) * task.rows_per_env
+            self._running_returns = RunningReturns(self.popart, config, task, self._replay_sampler.hindsight, rows)
+            self.register_state("running_returns", self._running_returns, Scope.PER_ENVIRONMENT)
 
     def begin_run(self) -> None:
         """Fill the replay with any `dataset`."""
         if self.config.dataset is not None:
             steps = transitions_of(as_dataset(self.config.dataset, "dataset"), self.env_task)
             self._replay_sampler.add_logged(steps)
+            if self._running_returns is not None:
+                self._running_returns.observe_logged(steps)
             if not self.starts_trained:
                 self.fit_statistics(self.env_task.observations.join(steps.observations))
 
@@ -224,12 +273,16 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         self._replay_sampler.check_memory(total_steps)
 
     def signatures(self, agent: Agent) -> dict[str, Signature]:
-        """`q_value`."""
+        """`q_value`, unless `state` lacks the critics' memory."""
+        if self.config.has_memory and agent.has_critic_keys:
+            return {}
 
         def q_value(inputs: Tensors) -> Tensors:
+            observations = agent.observation_in(inputs)
             actions = self.policy.head.from_environment([inputs[part.name] for part in agent.actions.parts])
-            least = tf.reduce_min(self.q_values(agent.observation_in(inputs), actions), 0)
-            return {"q_value": least / self.config.reward_scale}
+            state = inputs.get("state")
+            values = [critic(observations, actions, state=critic.own_state(state)) for critic in self.critics]
+            return {"q_value": self.popart.denormalize(tf.reduce_min(values, 0)) / self.config.reward_scale}
 
         specs = agent.input_specs(with_mask=False) | agent.action_specs()
         return {"q_value": Signature(q_value, specs, [*self.critics, self.popart])}
@@ -253,7 +306,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         return self.steps // round_steps - steps_before // round_steps
 
     def _learn_one_round(self, progress: Scalar) -> None:
-        for samples in self._replay_sampler.sample_round(self.rng):
+        for samples in self._replay_sampler.sample_round(self.rng, float(progress)):
             seeds = self.rng.integers(2**62, size=len(samples.rewards))
             self._learn(samples._replace(progress=progress), seeds, self._anchor.pull(self.steps, self.config))
         if self.config.target_update == "round":
@@ -269,14 +322,18 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
 
         def critic_step(index: tf.Tensor) -> Transitions:
             batch = samples.map_steps(lambda values: values[index])._replace(random=Random(seeds[index]))
-            batch = self._with_targets(self._process_and_scale(batch))
-            self.minimize(lambda: self._critic_objective(batch, pull), self.critic_variables, self.critic_optimizer)
+            processed = self._processed(batch)
+            check_processed(batch, processed, self.config)
+            batch = self._with_targets(self._scaled(processed))
+            with self._memory_slowed(self.critic_variables):
+                self.minimize(lambda: self._critic_objective(batch, pull), self.critic_variables, self.critic_optimizer)
             self._update_count.assign_add(1)
             return batch
 
         def policy_step(batch: Transitions) -> None:
-            if self.policy_variables:
-                self.minimize(lambda: self._policy_objective(batch, pull), self.policy_variables, self.policy_optimizer)
+            if variables := self.policy_variables:
+                with self._memory_slowed(variables):
+                    self.minimize(lambda: self._policy_objective(batch, pull), variables, self.policy_optimizer)
             if self.config.target_update == "step":
                 self.move_targets(self.config.tau)
 
@@ -297,55 +354,65 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         else:
             ops.repeat(updates, one_update)
 
+    def _memory_slowed(self, variables: list[Variable]) -> contextlib.AbstractContextManager[None]:
+        """A small change in a memory's weights grows over its steps, so it learns slowly (Luo et al., 2024)."""
+        memories = [network.torso.memory for network in (self.policy, *self.critics) if network.torso.memory]
+        memory_ids = {id(weight) for memory in memories for weight in memory.trainable_weights}
+        return slowed([each for each in variables if id(each) in memory_ids], self.config.memory_lr_fraction)
+
     def _critic_objective(self, batch: Transitions, pull: Pull | None) -> tuple[tf.Tensor, Metrics]:
-        """A policy without variables of its own is its critic."""
-        if pull is None or self.policy_variables:
-            return self.critic_loss(batch)
-        return self._with_pull("critic_loss", self.critic_loss, batch, pull)
+        if self.config.prioritized_replay:
+            errors = self.q_values(batch.observations, batch.actions) - batch.targets
+            self._replay_sampler.report_errors(tf.reduce_mean(tf.abs(errors), 0))
+        result = checked_loss("critic_loss", self.critic_loss, batch, self.config)
+        is_also_the_policy = not self.policy_variables
+        return self._with_pull(*result, batch, pull if is_also_the_policy else None)
 
     def _policy_objective(self, batch: Transitions, pull: Pull | None) -> tuple[tf.Tensor, Metrics]:
-        if pull is None:
-            return self.policy_objective(batch)
-        return self._with_pull("policy_loss", self.policy_objective, batch, pull)
+        return self._with_pull(*evaluate_loss("policy_loss", lambda: self.policy_objective(batch)), batch, pull)
 
     def _with_pull(
-        self, name: str, hook: Callable[[Transitions], tuple[tf.Tensor, Metrics]], batch: Transitions, pull: Pull
+        self, loss: tf.Tensor, metrics: Metrics, batch: Transitions, pull: Pull | None
     ) -> tuple[tf.Tensor, Metrics]:
         """As in TD3+BC (Fujimoto and Gu, 2021), the pull grows with the size of Q, so that it suits any rewards."""
-        loss, metrics = evaluate_loss(name, lambda: hook(batch))
+        if pull is None:
+            return loss, metrics
         size_of_q = tf.maximum(tf.reduce_mean(tf.abs(self.popart.normalize(batch.targets))), 1.0)
         cloning_loss = pull.loss(self.policy, batch)
         return loss + size_of_q * cloning_loss, metrics | {"cloning_loss": cloning_loss}
 
     def _with_targets(self, batch: Transitions) -> Transitions:
         """The batch with its `targets`, by which PopArt has moved."""
-        if self.config.clip_targets:
-            extremes = self.learning_ranks.max(tf.stack([-tf.reduce_min(batch.rewards), tf.reduce_max(batch.rewards)]))
+        config = self.config
+        if config.clip_targets:
+            # The weighted mean of the rewards that each transition has summed.
+            rewards = batch.rewards * ((1 - np.float32(config.gamma)) / (1 - batch.discounts))
+            extremes = self.learning_ranks.max(tf.stack([-tf.reduce_min(rewards), tf.reduce_max(rewards)]))
             self._reward_extremes.assign(tf.maximum(self._reward_extremes, extremes))
-        targets = self.on_this_rank(lambda: self._clipped_targets(batch))
-        if self.config.popart:
-            mean, variance = ops.masked_moments(targets, tf.ones_like(targets, tf.bool), self.learning_ranks.sum)
+        targets, distribution = self.on_this_rank(lambda: self._clipped_targets(batch))
+        if config.popart:
+            mean, variance = ops.masked_moments(targets, batch.weights > 0, self.learning_ranks.sum)
             output_layers = [critic.output_layer for critic in self.critics + self.target_critics]
             self.on_this_rank(lambda: self.popart.update(mean, variance, output_layers))
-        return batch._replace(targets=targets)
+        return batch._replace(targets=targets, target_distribution=distribution)
 
-    def _clipped_targets(self, batch: Transitions) -> tf.Tensor:
+    def _clipped_targets(self, batch: Transitions) -> tuple[tf.Tensor, ValueDistribution | None]:
+        """The mean of each target, and any distribution."""
         config = self.config
-        with explain_trace_errors("critic_target"):
-            targets = self.critic_target(batch)
-        shape = getattr(targets, "shape", type(targets).__name__)
-        if shape != batch.rewards.shape:
-            raise UsageError(
-                f"critic_target must return one value for each transition, {batch.rewards.shape}, not {shape}."
-            )
-        targets = tf.cast(targets, tf.float32)
-        if config.clip_targets:
-            largest_loss, largest_gain = tf.unstack(self._reward_extremes / (1 - config.gamma))
-            targets = tf.clip_by_value(targets, -largest_loss, largest_gain)
-        if config.target_range:
-            targets = tf.clip_by_value(targets, *config.target_range)
-        self.record(self._value_metrics("target", targets, batch))
-        return tf.stop_gradient(targets)
+
+        def clipped(values: tf.Tensor) -> tf.Tensor:
+            if config.clip_targets:
+                largest_loss, largest_gain = tf.unstack(self._reward_extremes / (1 - config.gamma))
+                values = tf.clip_by_value(values, -largest_loss, largest_gain)
+            if config.target_range:
+                values = tf.clip_by_value(values, *config.target_range)
+            return values
+
+        targets = checked_target(self.critic_target, batch, config)
+        distribution = targets.map(clipped) if isinstance(targets, ValueDistribution) else None
+        means = clipped(targets) if distribution is None else distribution.mean()
+        self.record(self._value_metrics("target", means, batch))
+        return tf.stop_gradient(means), distribution
 
     def _update_statistics_with_goals(self, batch: Rollout) -> None:
         self.update_statistics(batch.observations, batch.mask)
@@ -368,6 +435,8 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
 
     def row_metrics(self) -> Metrics:
         config = self.config
+        if self.steps >= config.learning_starts and not self._has_learned:
+            refuse_options_of_update(config)
         metrics = super().row_metrics()
         metrics["epsilon"] = config.epsilon_at(1.0 if self.starts_trained else self.steps / config.total_steps)
         if config.action_noise in ("gaussian", "ou"):
@@ -388,8 +457,10 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         rng = generator(self.config.seed, Stream.REPORTING, self.steps)
         if self._reference_batch is None:
             batch = self._replay_sampler.sample(rng)
-            self._reference_batch = (batch.observations, batch.actions)
-        observations, actions = self._reference_batch
+            plain = batch.observations._asdict() if self.config.has_memory else batch.observations
+            self._reference_batch = (plain, batch.actions)
+        plain, actions = self._reference_batch
+        observations = Windows(**plain) if self.config.has_memory else plain
         samples = self._reference_samples(observations, actions)
         metrics: Metrics = {}
         if self.parameter_noise is not None:
@@ -403,8 +474,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
     @compiled
     def _reference_samples(self, observations: Nested, actions: tf.Tensor) -> Tensors:
         def q_of(actions: tf.Tensor) -> tf.Tensor:
-            return self.critic.value_head.mean(self.critic(observations, actions)) / self.config.reward_scale
+            return self.popart.denormalize(self.critic(observations, actions)) / self.config.reward_scale
 
-        outputs, _ = self.policy.step(observations)
-        policy_actions = self.policy.head.finish(self.policy.head.propose(outputs))
+        policy_actions = self.policy.head.finish(self.policy.head.propose(self.policy(observations)))
         return {"q": q_of(actions), "policy_q": q_of(policy_actions), "action": policy_actions}

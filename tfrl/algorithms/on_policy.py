@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -131,7 +131,7 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
         self, observation: Nested, state: npt.ArrayLike | None = None, action_mask: Nested = None, **previous: Nested
     ) -> np.ndarray:
         """The value of what `predict` takes, in the units of the environment's reward. It does not depend on a mask."""
-        if self.recurrent_critic() is not None and self.config.critic_keys:
+        if self.recurrent_critics() and self.config.critic_keys:
             raise UsageError("value needs the critic's memory, which predict cannot keep without the critic_keys.")
         if self._baseline is None:
             return self.call_signature("value", observation, state, **previous)["value"]
@@ -158,9 +158,10 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
         self._make_optimizers(self.policy.trainable_variables, critic_variables)
         self._check_settings_suit(factory.task)
 
-    def recurrent_critic(self) -> Network | None:
-        has_own_memory = self.critic is not None and self.critic.state_size and not self.config.share_network
-        return self.critic if has_own_memory else None
+    def recurrent_critics(self) -> Sequence[Network]:
+        if self.critic is None or not self.critic.state_size or self.config.share_network:
+            return []
+        return [self.critic]
 
     def prepare_training(self, task: Task) -> None:
         config = self.config
@@ -184,7 +185,7 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
             return {}
 
         def value(inputs: Tensors) -> Tensors:
-            outputs, _ = critic.step(agent.observation_in(inputs), agent.state_of(critic, inputs.get("state")))
+            outputs, _ = critic.step(agent.observation_in(inputs), critic.own_state(inputs.get("state")))
             return {"value": critic.value_head.mean(outputs[:, 0]) / self.config.reward_scale}
 
         return {"value": Signature(value, specs, [critic, self.popart])}
@@ -209,7 +210,7 @@ class OnPolicyTrainer(ActorCritic[Rollout]):
     @compiled
     def _prepare(self, batch: Rollout, baseline_values: _Values | None) -> tuple[dict[str, Nested], Tensors]:
         """The batch's fields, with all that the losses need, and the losses before any step."""
-        batch = self._process_and_scale(zero_padding(batch))
+        batch = self._scaled(self._processed(zero_padding(batch)))
         computed, policy_outputs = self.on_this_rank(lambda: self._compute_advantages(batch, baseline_values))
         batch = self._normalize_targets(batch._replace(**computed))
 

@@ -4,16 +4,16 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from tfrl import ops
+from tfrl.algorithms.hook_checks import checked_loss
 from tfrl.algorithms.off_policy import OffPolicyTrainer
 from tfrl.common.types import Metrics
 from tfrl.config.off_policy import SACConfig
 from tfrl.data.batches import Transitions
-from tfrl.learning.hook_errors import evaluate_loss
 from tfrl.models import heads
 from tfrl.models.factory import NetworkFactory
 from tfrl.models.networks import Policy
 from tfrl.models.off_policy_heads import SquashedGaussianHead
+from tfrl.models.value_heads import Values
 
 
 class SAC(OffPolicyTrainer):
@@ -41,33 +41,33 @@ class SAC(OffPolicyTrainer):
         """α in units of scaled reward. It is learned on PopArt's scale, so that it suits rewards of any size."""
         return tf.stop_gradient(tf.exp(self.log_temperature)) * self.popart.std
 
-    def critic_target(self, batch: Transitions) -> tf.Tensor:
+    def critic_target(self, batch: Transitions) -> Values:
         """r + γ (min Q′(s′, a′) − α log π(a′ | s′)), with a′ from the policy."""
         actions, log_probs = self.policy.head.sample(self.policy(batch.next_observations), batch.random)
-        values = tf.reduce_min(self.q_values(batch.next_observations, actions, target=True), 0)
-        soft_values = values - self.temperature() * log_probs
-        return ops.td_target(batch.rewards, batch.terminated, soft_values, self.config.gamma)
+        return self.td_target(batch, self.next_values(batch, actions) - self.temperature() * log_probs)
 
     def policy_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
         """α log π − min Q."""
         actions, log_probs = self.policy.head.sample(self.policy(batch.observations, training=True), batch.random)
-        values = tf.reduce_min(self.q_values(batch.observations, actions), 0)
+        values = self.critic.value_head.consensus(self.q_values(batch.observations, actions))
         return -batch.mean(self.popart.normalize(values - self.temperature() * log_probs)), {}
 
     def temperature_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
         """log α (entropy − target): α rises while the policy's entropy is below its target."""
         actions, log_probs = self.policy.head.sample(self.policy(batch.observations), batch.random)
         entropy = batch.mean(-log_probs)
-        target = -actions.shape[-1] if self.config.target_entropy is None else self.config.target_entropy
-        loss = self.log_temperature * tf.stop_gradient(batch.mean(-log_probs - target))
+        target = self.config.target_entropy
+        if target is None:
+            target = self.config.entropy_per_action * actions.shape[-1]
+        loss = self.log_temperature * batch.mean(tf.stop_gradient(-log_probs - target))
         return loss, {"entropy": entropy, "temperature": self.temperature()}
 
     def policy_objective(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
         """One optimizer steps on both losses. They get the same noise, so XLA computes the sample once."""
         same_batch = batch._replace(random=copy.copy(batch.random))
-        policy_loss, metrics = evaluate_loss("policy_loss", lambda: self.policy_loss(batch))
-        temperature_loss, temperature_metrics = evaluate_loss(
-            "temperature_loss", lambda: self.temperature_loss(same_batch)
+        policy_loss, metrics = super().policy_objective(batch)
+        temperature_loss, temperature_metrics = checked_loss(
+            "temperature_loss", self.temperature_loss, same_batch, self.config
         )
         losses = {"policy_loss": policy_loss, "temperature_loss": temperature_loss}
         return policy_loss + temperature_loss, temperature_metrics | metrics | losses

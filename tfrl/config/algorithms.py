@@ -13,6 +13,7 @@ ALGORITHMS: dict[str, type[Config]] = {
     "cdq": off_policy.CDQConfig,
     "td3": off_policy.TD3Config,
     "sac": off_policy.SACConfig,
+    "xqc": off_policy.XQCConfig,
     "dqn": off_policy.DQNConfig,
     "iql": offline.IQLConfig,
 }

@@ -1,6 +1,7 @@
 """The settings that every trainer has."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -162,7 +163,14 @@ class Config:
     optimizer: object = setting("adam", "A name, or a Keras optimizer.", names=OPTIMIZERS)
     learning_rate: float = setting(1e-3, "The optimizer's step size.", low=0, needs=NAMED_OPTIMIZER)
     lr_schedule: Literal["constant", "linear", "cosine"] = setting(
-        "constant", "How learning rates fall to 0 over total_steps."
+        "constant", "How learning rates fall over total_steps."
+    )
+    final_lr_fraction: float = setting(
+        0.0,
+        "The share of each learning rate that is left at the end.",
+        low=0,
+        high=1,
+        needs=Needs("lr_schedule=linear or cosine", lambda config: config.lr_schedule != "constant"),
     )
     max_grad_norm: float | None = setting(None, "Clip gradients to this norm.", above=0)
     clip_per_variable: bool = setting(
@@ -201,6 +209,11 @@ class Config:
             object.__setattr__(self, name, field.read(getattr(self, name)))
         self.check()
 
+    @classmethod
+    def dependent_defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Defaults that follow from some of the other `settings`."""
+        return {}
+
     @property
     def builds_a_network(self) -> bool:
         """Whether tfrl builds any network itself, so that settings such as `hidden_sizes` apply."""
@@ -231,6 +244,8 @@ class Config:
 
 
 POPART = Needs("popart", lambda config: config.popart)
+MEMORY = Needs("sequence_model", lambda config: config.sequence_model is not None)
+TRIALS = Needs("episodes_per_trial", lambda config: config.episodes_per_trial)
 
 
 @dataclass(frozen=True)
@@ -253,6 +268,31 @@ class CriticConfig(Config):
     )
     popart_clip: float | None = setting(None, "Clip normalised values to this size.", above=0, needs=POPART)
 
+    sequence_model: object = setting(None, "The memory, or your own Keras cell.", names=("gru", "lstm"))
+    sequence_units: int = setting(
+        64,
+        "Units of the GRU or LSTM.",
+        low=1,
+        high=MAX_WIDTH,
+        needs=Needs("sequence_model=gru or lstm", lambda config: config.sequence_model in ("gru", "lstm")),
+    )
+    encoder_sizes: tuple[int, ...] = setting(
+        (), "Widths of dense layers before the memory.", low=1, high=MAX_WIDTH, needs=MEMORY
+    )
+    episodes_per_trial: int | None = setting(
+        None, "Train on trials of this many episodes of one task.", low=1, high=MAX_REPEATS
+    )
+    repeat_trial_seed: bool = setting(
+        True, "Without sample_tasks, make a task by repeating one seed through the trial.", needs=TRIALS
+    )
+
     @property
     def builds_a_network(self) -> bool:
         return self.policy is None or self.critic is None
+
+    def check(self) -> None:
+        super().check()
+        if self.episodes_per_trial and self.sequence_model is None:
+            raise UsageError("episodes_per_trial needs a policy with memory. Set sequence_model, such as to gru.")
+        if self.policy is not None and self.sequence_model is not None:
+            raise UsageError("Your own policy is complete, so it cannot get a sequence_model. Pass it as encoder.")

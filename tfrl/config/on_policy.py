@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tfrl.common.errors import UsageError
-from tfrl.config.base import CriticConfig
+from tfrl.config.base import TRIALS, CriticConfig
 from tfrl.config.fields import Needs, setting
-from tfrl.config.limits import MAX_BATCH_STEPS, MAX_REPEATS, MAX_WIDTH, check_batch_steps
+from tfrl.config.limits import MAX_BATCH_STEPS, MAX_REPEATS, check_batch_steps
 from tfrl.config.optional import OptionalSettings
 
-MEMORY = Needs("sequence_model", lambda config: config.sequence_model is not None)
-TRIALS = Needs("episodes_per_trial", lambda config: config.episodes_per_trial)
 CRITIC = Needs("baseline=network", lambda config: config.baseline == "network")
 SEPARATE_CRITIC = Needs(
     "a critic network of its own (baseline=network, and no share_network)",
@@ -68,24 +66,13 @@ class OnPolicyConfig(CriticConfig):
     popart: bool = setting(True, needs=CRITIC)
     critic: object = setting(None, needs=CRITIC)
 
-    sequence_model: object = setting(None, "The memory, or your own Keras cell.", names=("gru", "lstm", "snail"))
+    sequence_model: object = setting(None, names=("gru", "lstm", "snail"))
     sequence_units: int = setting(
         64,
         "Units of the GRU or LSTM. SNAIL's filters and keys are a quarter of this.",
-        low=1,
-        high=MAX_WIDTH,
         needs=Needs(
             "sequence_model=gru, lstm or snail", lambda config: config.sequence_model in ("gru", "lstm", "snail")
         ),
-    )
-    encoder_sizes: tuple[int, ...] = setting(
-        (), "Widths of dense layers before the memory.", low=1, high=MAX_WIDTH, needs=MEMORY
-    )
-    episodes_per_trial: int | None = setting(
-        None, "Train on trials of this many episodes of one task.", low=1, high=MAX_REPEATS
-    )
-    repeat_trial_seed: bool = setting(
-        True, "Without sample_tasks, make a task by repeating one seed through the trial.", needs=TRIALS
     )
     keyed_memory: bool = setting(
         False,
@@ -113,12 +100,8 @@ class OnPolicyConfig(CriticConfig):
     def check(self) -> None:
         super().check()
         check_batch_steps("num_envs × rollout_steps", self.num_envs * self.rollout_steps)
-        if self.episodes_per_trial and self.sequence_model is None:
-            raise UsageError("episodes_per_trial needs a policy with memory. Set sequence_model to gru, lstm or snail.")
         if self.sequence_model == "snail" and not self.finishes_episodes:
             raise UsageError("SNAIL learns from whole episodes. Leave whole_episodes unset, or turn it on.")
-        if self.policy is not None and self.sequence_model is not None:
-            raise UsageError("Your own policy is complete, so it cannot get a sequence_model. Pass it as encoder.")
         if self.share_network and (self.policy is not None or self.critic is not None):
             raise UsageError("share_network cannot join your own policy or critic. Pass the shared part as encoder.")
         if self.critic_keys and self.share_network:

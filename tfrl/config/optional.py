@@ -28,6 +28,9 @@ class OptionalSettings:
     output_init: float | None = None
     policy_l2: float = 0.0
     critic_l2: float = 0.0
+    critic_sizes: tuple[int, ...] | None = None
+    batch_norm: bool = False
+    weight_norm: bool = False
 
     # Memory.
     sequence_model: object = None
@@ -35,6 +38,8 @@ class OptionalSettings:
     encoder_sizes: tuple[int, ...] = ()
     keyed_memory: bool = False
     action_embedding: object = None
+    #: With this, a memory learns from replayed windows, and sees the previous action.
+    sequence_length: int | None = None
 
     # Action heads.
     initial_log_std: float = -0.5

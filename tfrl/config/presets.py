@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfrl.common.errors import UsageError, suggestion
-from tfrl.config.off_policy import DDPGConfig, DQNConfig, OffPolicyConfig, SACConfig, TD3Config
+from tfrl.config.off_policy import DDPGConfig, DQNConfig, OffPolicyConfig, SACConfig, TD3Config, XQCConfig
 from tfrl.config.on_policy import NPGConfig, OnPolicyConfig, PPOConfig, TRPOConfig
 
 PRESETS: dict[str, dict[type, dict[str, Any]]] = {
@@ -63,6 +63,16 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
         NPGConfig: {"cg_iters": 25, "critic_epochs": 20, "batch_size": 128},
         TD3Config: {"total_steps": 1_000_000, "learning_starts": 10_000, "env_workers": "auto"},
         SACConfig: {"total_steps": 1_000_000, "learning_starts": 10_000, "env_workers": "auto"},
+        XQCConfig: {"total_steps": 100_000, "learning_starts": 5000, "env_workers": 0},
+    },
+    "rainbow": {
+        DQNConfig: {
+            "duelling": True, "n_step": 3, "prioritized_replay": True, "priority_exponent": 0.5,
+            "value_head": "categorical",
+        },
+    },
+    "tqc": {
+        SACConfig: {"value_head": "quantile", "quantiles": 25, "dropped_quantiles": 2},
     },
     "rl2": {
         OnPolicyConfig: {

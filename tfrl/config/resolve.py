@@ -39,6 +39,7 @@ def resolve(
     if given.get("dataset") is not None and "learning_starts" in settings_of(config_class):
         values["learning_starts"] = 0
     values |= {**(inherited or {}), **given}
+    values = config_class.dependent_defaults(values) | values
     if values.get("env") is None:
         values["env"] = config_class.quick_task
     _choose_batch_sizes(config_class, values, given, workers)

@@ -10,6 +10,7 @@ from tfrl.common.errors import UsageError
 from tfrl.common.types import Array, Nested, Scalar
 from tfrl.data.broadcast_check import is_column_broadcast_with_row
 from tfrl.envs.infos import InfoColumn
+from tfrl.ops.distributions import ValueDistribution
 from tfrl.ops.masked import masked_sum
 from tfrl.ops.random import Random
 
@@ -17,7 +18,7 @@ BatchT = TypeVar("BatchT", "Rollout", "Transitions")
 #: The default of a field that tfrl fills in before a hook can read it, and whose type therefore leaves out `None`.
 _FILLED_LATER: Any = None
 #: The fields that do not have an entry for each step.
-_PER_BATCH = ("valid_steps", "progress", "random", "infos", "rank_share", "state")
+_PER_BATCH = ("valid_steps", "progress", "random", "infos", "rank_share", "state", "target_distribution")
 
 
 class Rollout(NamedTuple):
@@ -58,6 +59,8 @@ class Rollout(NamedTuple):
     values: Array = _FILLED_LATER
     advantages: Array = _FILLED_LATER
     returns: Array = _FILLED_LATER
+    #: With an off-policy memory, its state before each step, `[environment, time, n]`.
+    step_states: "Array | None" = None
 
     @property
     def starts(self) -> Array:
@@ -88,9 +91,11 @@ class Transitions(NamedTuple):
     Change one with `batch._replace(rewards=...)`, and average over it with `batch.mean`.
     """
 
+    #: Raw, and nested as the space is. With memory, these and the next ones are `tfrl.Windows`.
     observations: Nested
     #: Flat and in [-1, 1], or for DQN an index from 0.
     actions: Array
+    #: With `n_step`, the discounted sum over the steps up to `next_observations`.
     rewards: Array
     next_observations: Nested
     terminated: Array
@@ -101,13 +106,21 @@ class Transitions(NamedTuple):
     random: Random = _FILLED_LATER
     #: Free for `process_batch`: `[batch, ...]` tensors, which reach the losses.
     extras: dict[str, Nested] = _FILLED_LATER
-    #: What `critic_target` returned, clipped. It is filled in before the losses run.
+    #: What `critic_target` returned, clipped, or the mean of that. It is filled in before the losses run.
     targets: Array = _FILLED_LATER
     #: This rank's share of the minibatch, relative to an equal one.
     rank_share: float = 1.0
+    #: γ to the power of the steps up to `next_observations`.
+    discounts: Array = _FILLED_LATER
+    #: How much each transition counts in `mean`: its importance weight, or 0 for padding. They average 1.
+    weights: Array = _FILLED_LATER
+    #: With priorities, where each transition lies in the replay.
+    indices: "Array | None" = None
+    #: What `critic_target` returned, clipped, if that was a distribution.
+    target_distribution: ValueDistribution | None = None
 
     def mean(self, values: Array) -> tf.Tensor:
-        """The mean over the batch. Under MPI, the average of the ranks' results is the global mean."""
+        """The mean over the batch, by its `weights`. Under MPI, the average of the ranks' results is the global one."""
         tensor = tf.cast(values, tf.float32)
         size = self.rewards.shape[0]
         if size > 1 and (
@@ -117,6 +130,9 @@ class Transitions(NamedTuple):
                 f"batch.mean takes a value for each of {size} transitions, not shape {tensor.shape}. "
                 "Combining [batch, 1] with [batch] gives [batch, batch], so drop the last axis first."
             )
+        if size > 1 and self.weights is not None:
+            later_axes = tensor.shape.rank - 1 - tensor.shape.as_list().index(size)
+            tensor *= tf.reshape(self.weights, [size, *[1] * later_axes])
         return tf.reduce_mean(tensor) * self.rank_share
 
     def map_steps(self, function: Callable[[Array], Array]) -> "Transitions":
@@ -130,5 +146,7 @@ def step_fields(batch: Rollout | Transitions) -> list[str]:
 
 
 def _map_steps(function: Callable[[Array], Array], batch: BatchT) -> BatchT:
-    changed = {name: tf.nest.map_structure(function, getattr(batch, name)) for name in step_fields(batch)}
-    return batch._replace(**changed)
+    def changed(values: Nested) -> Nested:
+        return tf.nest.map_structure(lambda leaf: None if leaf is None else function(leaf), values)
+
+    return batch._replace(**{name: changed(getattr(batch, name)) for name in step_fields(batch)})

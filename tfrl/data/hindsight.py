@@ -61,22 +61,39 @@ class Hindsight:
 
     def relabel(self, batch: Transitions, selected: np.ndarray, goals: Nested, infos: np.ndarray) -> None:
         """Give the `selected` transitions these goals, in place, with the rewards and terminations that follow."""
-        if not len(selected):
-            return
-        achieved = _rows(batch.next_observations["achieved_goal"], selected)
-        original_goals = _rows(batch.next_observations["desired_goal"], selected)
+        next_observations = _rows(batch.next_observations, selected)
+        outcomes = self.outcomes(next_observations, batch.terminated[selected], goals, infos)
+        batch.rewards[selected], batch.terminated[selected] = outcomes
+        self.replace_goals(batch, selected, goals)
+
+    def replace_goals(self, batch: Transitions, selected: np.ndarray, goals: Nested) -> None:
+        """The part of `relabel` that changes observations."""
         for observations in (batch.observations, batch.next_observations):
             desired_parts = tf.nest.flatten(observations["desired_goal"])
             for desired, goal in zip(desired_parts, tf.nest.flatten(goals), strict=True):
                 desired[selected] = goal
-        batch.rewards[selected] = self._compute_reward(achieved, goals, infos)
-        terminated = self._goal_ends_episode(achieved, goals, infos)
+
+    def outcomes(
+        self, next_observations: Nested, terminated: np.ndarray, goals: Nested, infos: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rewards and terminations that some steps would have had with these `goals`."""
+        if not len(infos):
+            return np.zeros(0), terminated
+        achieved = tf.nest.map_structure(np.ascontiguousarray, next_observations["achieved_goal"])
+        rewards = self._compute_reward(achieved, goals, infos)
+        ends = self._goal_ends_episode(achieved, goals, infos)
         # An end that the original goal does not explain, such as a fall, stays an end under any goal.
-        ended = np.flatnonzero(batch.terminated[selected])
+        ended = np.flatnonzero(terminated)
         if ended.size:
-            explained = self._goal_ends_episode(_rows(achieved, ended), _rows(original_goals, ended), infos[ended])
-            terminated[ended] |= ~explained
-        batch.terminated[selected] = terminated
+            original_goals = _rows(next_observations["desired_goal"], ended)
+            ends[ended] |= ~self._goal_ends_episode(_rows(achieved, ended), original_goals, infos[ended])
+        return rewards, ends
+
+    def rewards_of_success(self, rollout: Rollout) -> np.ndarray:
+        """What the valid steps would have paid if their goal had been what they achieved."""
+        achieved = _rows(rollout.next_observations["achieved_goal"], rollout.mask)
+        infos = as_dicts(select(rollout.infos or {}, rollout.mask), int(rollout.mask.sum()))
+        return self._compute_reward(achieved, achieved, infos)
 
     def check(self, rollout: Rollout) -> None:
         """Refuse an environment whose own rewards and ends are not those that relabelling computes."""

@@ -35,11 +35,11 @@ class Plan(NamedTuple):
     valid_steps: "Array | None" = None
 
 
-def share_of_minibatch(batch_size: int, ranks: Communicator) -> tuple[int, float]:
-    """How many of a minibatch's transitions are this rank's, and that as `Transitions.rank_share`."""
-    if batch_size < ranks.size:
+def share_of_minibatch(batch_size: int, ranks: Communicator, window: int = 1) -> tuple[int, float]:
+    """How many of a minibatch's transitions are this rank's, in whole windows, and that as `Transitions.rank_share`."""
+    if batch_size < ranks.size * window:
         raise UsageError(f"{ranks.size} workers cannot share batch_size={batch_size}. Raise it.")
-    own_size = len(ranks.share(batch_size))
+    own_size = len(ranks.share(batch_size // window)) * window
     return own_size, own_size * ranks.size / batch_size
 
 

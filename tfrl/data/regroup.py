@@ -18,6 +18,8 @@ def regroup(rings: list[State], count: int, capacity: int) -> list[State]:
         start = max(total * index // count, stop - capacity)
         records = _piece([ring["records"] for ring in rings], written, start, stop)
         records["live"][-1:] = False
+        if "priority" in (records.dtype.names or ()):
+            records["priority"][-1:] = 0
         if "since" in (records.dtype.names or ()):
             _keep_episodes_within(records)
         infos = {key: _piece([ring["infos"][key] for ring in rings], written, start, stop) for key in info_keys}

@@ -17,6 +17,9 @@ from tfrl.learning.inventory import Inventory
 from tfrl.learning.learner import Learner
 from tfrl.models.heads import Head
 from tfrl.models.networks import Policy
+from tfrl.models.off_policy_heads import OffPolicyHead
+from tfrl.models.torso import ReplayedTorso
+from tfrl.models.windows import Windows
 from tfrl.ops.loops import repeat
 from tfrl.ops.masked import masked_sum
 from tfrl.reporting.recorder import Recorder
@@ -105,15 +108,27 @@ class Cloning:
 
     def _loss(self, batch: _Minibatches) -> tf.Tensor:
         policy = self._policy
-        sequences, length = batch.mask.shape
-        starts = tf.broadcast_to(tf.range(length) == 0, [sequences, length])
-        state = tf.zeros([sequences, policy.state_size]) if policy.state_size else None
-        outputs = policy.output_layer(policy.features(batch.observations, starts, state))
-
-        def flat(values: tf.Tensor) -> tf.Tensor:
-            return tf.reshape(values, [sequences * length, *values.shape[2:]])
-
-        action_masks = None if batch.action_masks is None else flat(batch.action_masks)
-        losses = policy.head.cloning_loss(flat(outputs), list(map(flat, batch.actions)), action_masks)
+        sequences = len(batch.mask)
+        action_masks = None if batch.action_masks is None else _flat(batch.action_masks)
+        losses = policy.head.cloning_loss(self._outputs(batch), list(map(_flat, batch.actions)), action_masks)
         # Dividing by the usual size of a minibatch lets a long episode count for more than a short one.
-        return masked_sum(losses, flat(batch.mask)) / np.float32(sequences * self._lengths.mean())
+        return masked_sum(losses, _flat(batch.mask)) / np.float32(sequences * self._lengths.mean())
+
+    def _outputs(self, batch: _Minibatches) -> tf.Tensor:
+        """The policy's, `[sequence × time, n]`."""
+        policy = self._policy
+        if not policy.state_size:
+            return policy(policy.layout.map(_flat, batch.observations), training=True)
+        sequences, length = batch.mask.shape
+        state = tf.zeros([sequences, policy.state_size])
+        times = tf.broadcast_to(tf.range(length), [sequences, length])
+        if isinstance(policy.torso, ReplayedTorso) and isinstance(policy.head, OffPolicyHead):
+            actions = policy.head.from_environment(list(map(_flat, batch.actions)))
+            actions = tf.reshape(actions, [sequences, length, *actions.shape[1:]])
+            return policy(Windows(batch.observations, actions, times, state))
+        return _flat(policy.output_layer(policy.features(batch.observations, times == 0, state)))
+
+
+def _flat(values: tf.Tensor) -> tf.Tensor:
+    """`[sequence, time, ...]` as `[sequence × time, ...]`."""
+    return tf.reshape(values, [-1, *values.shape[2:]])

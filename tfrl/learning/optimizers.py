@@ -1,11 +1,13 @@
 """Making Keras optimizers from settings, and moving their rates on a schedule."""
 
+import contextlib
 import copy
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from tfrl.common.errors import UsageError
 from tfrl.common.types import Json, Metrics
@@ -63,9 +65,20 @@ def check_optimizer_settings(config: Config, given: Set[str]) -> None:
             )
 
 
-def rate_factor(schedule: str, progress: float) -> float:
+def rate_factor(config: Config, progress: float) -> float:
     """The share of the initial learning rate that is left at `progress`, which is below 1."""
-    return {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[schedule]
+    curves = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
+    curve = curves[config.lr_schedule]
+    return curve + (1 - curve) * config.final_lr_fraction
+
+
+@contextlib.contextmanager
+def slowed(variables: Sequence[keras.Variable], share: float) -> Iterator[None]:
+    """These variables keep only a `share` of the step that is taken within, as under a lower learning rate."""
+    before = [tf.convert_to_tensor(variable.value) for variable in variables]
+    yield
+    for variable, old in zip(variables, before, strict=True):
+        variable.assign(old + share * (variable.value - old))
 
 
 def scale_rates(optimizers: Iterable[keras.Optimizer], ratio: float) -> None:

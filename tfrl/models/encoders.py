@@ -38,28 +38,41 @@ IMAGE_MODELS = {
 GRID_MODEL = ImageModel([(16, 3, 1), (32, 3, 2)], "same", [], least_size=1)
 
 
-def dense_initializer(config: Config, gain: float) -> keras.Initializer:
-    """Orthogonal with this `gain`, or uniform within 1/sqrt(inputs), as the algorithm's `dense_init` says."""
+class UnitColumns(keras.initializers.Orthogonal):
+    """Orthogonal, with each unit's incoming weights at norm 1."""
+
+    def __call__(self, shape: tuple[int, ...], dtype: str | None = None) -> tf.Tensor:
+        return keras.constraints.UnitNorm()(super().__call__(shape, dtype))
+
+
+def kernel_options(config: Config, gain: float) -> dict[str, object]:
+    """A dense layer's initialiser, orthogonal with this `gain` or as the settings say, and any constraint."""
+    if OptionalSettings.of(config).weight_norm:
+        return {"kernel_initializer": UnitColumns(), "kernel_constraint": keras.constraints.UnitNorm()}
     if config.dense_init == "uniform":
-        return keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
-    return keras.initializers.Orthogonal(gain)
+        return {"kernel_initializer": keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")}
+    return {"kernel_initializer": keras.initializers.Orthogonal(gain)}
 
 
 def dense_layers(sizes: Sequence[int], config: Config, l2: float) -> list[keras.Layer]:
-    """Hidden layers with their activations. `l2` is the weight of ½ ‖kernel‖²."""
+    """Hidden layers with any normalisation and their activations. `l2` is the weight of ½ ‖kernel‖²."""
+    batch_norm = OptionalSettings.of(config).batch_norm
     layers: list[keras.Layer] = []
     for size in sizes:
         if config.dense_init == "orthogonal":
             keras.initializers.Orthogonal()  # Uses up one of Keras's seeds. Without it, every seed gives another run.
         layer = keras.layers.Dense(
             size,
-            activation=None if config.layer_norm else config.activation,
-            kernel_initializer=dense_initializer(config, RELU_GAIN),
+            activation=None if config.layer_norm or batch_norm else config.activation,
+            use_bias=not batch_norm,
             kernel_regularizer=_l2_regularizer(l2),
+            **kernel_options(config, RELU_GAIN),
         )
         layers.append(layer)
         if config.layer_norm:
             layers += [keras.layers.LayerNormalization(epsilon=1e-5), keras.layers.Activation(config.activation)]
+        if batch_norm:
+            layers += [keras.layers.BatchNormalization(), keras.layers.Activation(config.activation)]
     return layers
 
 

@@ -1,6 +1,8 @@
 """Assembling networks from the settings."""
 
 import contextlib
+import functools
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from typing import TypeVar, cast
@@ -18,17 +20,26 @@ from tfrl.config.references import find
 from tfrl.envs.spaces import Layout
 from tfrl.envs.task import Task
 from tfrl.envs.trials import is_trial_space
-from tfrl.models.encoders import Encoder, dense_initializer, dense_layers
+from tfrl.models.encoders import Encoder, dense_layers, kernel_options
 from tfrl.models.heads import Head
 from tfrl.models.keyed import KeyedMemory, WithKey
 from tfrl.models.layers import copy_weights
 from tfrl.models.memory import GatedMemory, Memory, RecurrentMemory
-from tfrl.models.networks import Critic, DiscreteQFunction, Duelling, Network, Policy, QFunction, UserQFunction
+from tfrl.models.networks import (
+    ActionValues,
+    Critic,
+    DiscreteQFunction,
+    Duelling,
+    Network,
+    Policy,
+    QFunction,
+    UserQFunction,
+)
 from tfrl.models.off_policy_heads import GreedyHead, OffPolicyHead
 from tfrl.models.popart import Affine
 from tfrl.models.preprocessor import Preprocessor
 from tfrl.models.snail import Snail
-from tfrl.models.torso import Torso
+from tfrl.models.torso import ReplayedTorso, Torso
 from tfrl.models.user_models import UserModel, build_like, clone, make_independent
 from tfrl.models.value_heads import ValueHead
 
@@ -99,12 +110,13 @@ class NetworkFactory:
     def value_function(self, value_head: ValueHead, torso: Torso | None = None) -> Critic:
         """A critic of observations. Pass `policy.torso` for one that shares all but its output layer."""
         critic = self._value_function(value_head, torso, use_original=True)
+        critic.state_start = -critic.state_size
         return self._remember(critic, lambda: self._value_function(value_head, None, use_original=False))
 
-    def q_functions(self, head: OffPolicyHead, value_head: ValueHead, count: int = 1) -> list[Critic]:
+    def q_functions(self, head: OffPolicyHead, value_head: ValueHead, count: int = 1) -> list[QFunction]:
         """`count` independent critics of observations and actions. With a `GreedyHead`, each has a Q per action."""
 
-        def make_another() -> Critic:
+        def make_another() -> QFunction:
             return self._q_function(head, value_head, use_original=False)
 
         first = self._q_function(head, value_head, use_original=True)
@@ -112,20 +124,26 @@ class NetworkFactory:
         if self._user_critic is not None:
             for twin in twins:
                 make_independent(twin.torso, first.torso)
-        return [self._remember(critic, make_another) for critic in (first, *twins)]
+        critics = [first, *twins]
+        for index, critic in enumerate(critics):
+            critic.state_start = (index - count) * critic.state_size
+        return [self._remember(critic, make_another) for critic in critics]
 
     def greedy_policy(self, critic: Critic, head: GreedyHead) -> Policy[GreedyHead]:
         """The policy that takes the action with the largest Q. It is made of the critic's own layers."""
         if self.task.critic_paths:
             raise UsageError("This policy is its critic, so it would see the critic_keys too. Remove them.")
-        policy = Policy(self._preprocessor, critic.torso, critic.output_layer, head)
+        output_layer = ActionValues(critic) if critic.value_head.shape else critic.output_layer
+        policy = Policy(self._preprocessor, critic.torso, output_layer, head)
         return self._remember(policy, lambda: self.greedy_policy(self.another(critic), head))
 
     def another(self, model: LayerT) -> LayerT:
         """A built model of the same architecture with new weights, for one of this factory's or any other."""
         for network, make_another in self._recipes:
             if network is model:
-                return cast(LayerT, make_another())
+                twin = make_another()
+                twin.state_start = network.state_start
+                return cast(LayerT, twin)
         copy = clone(model, "model")
         build_like(model, copy, "model")
         return copy
@@ -152,56 +170,69 @@ class NetworkFactory:
             torso = _user_torso(self._user_policy, use_original, example, head.size, head.meaning)
             output_layer = keras.layers.Identity()
         else:
-            torso = self._torso(layout, self._optional.policy_l2)
+            torso = self._torso(layout, self._config.hidden_sizes, self._optional.policy_l2, head)
             output_layer = self._output_layer(head.size, POLICY_GAIN)
         _build(torso, output_layer, example)
         return Policy(self._preprocessor, torso, output_layer, head, layout)
 
     def _value_function(self, value_head: ValueHead, torso: Torso | None, use_original: bool) -> Critic:
-        torso, output_layer = self._critic_of_observations(1, "the value", torso, use_original)
+        if self._user_critic is not None:
+            torso = _user_torso(self._user_critic, use_original, self._example, 1, "the value")
+            output_layer = self._layer_for_popart()
+        else:
+            torso = self._critic_torso() if torso is None else torso
+            output_layer = self._output_layer(1, CRITIC_GAIN)
+        _build(torso, output_layer, self._example)
         return Critic(self._preprocessor, torso, output_layer, value_head)
 
-    def _q_function(self, head: OffPolicyHead, value_head: ValueHead, use_original: bool) -> Critic:
+    def _q_function(self, head: OffPolicyHead, value_head: ValueHead, use_original: bool) -> QFunction:
         if isinstance(head, GreedyHead):
-            torso, output_layer = self._critic_of_observations(head.size, head.meaning, None, use_original)
-            return DiscreteQFunction(self._preprocessor, torso, output_layer, value_head)
+            return self._discrete_q_function(head, value_head, use_original)
+        size = math.prod(value_head.shape)
         actions = tf.zeros([2, head.width])
         if self._user_critic is not None:
-            torso = _user_torso(self._user_critic, use_original, [self._example, actions], 1, "Q")
+            torso = _user_torso(self._user_critic, use_original, [self._example, actions], size, value_head.meaning)
             return UserQFunction(self._preprocessor, torso, self._layer_for_popart(), value_head)
-        torso = self._torso(self.task.observations, self._optional.critic_l2, self._optional.action_layer)
-        output_layer = self._output_layer(1, CRITIC_GAIN)
+        torso = self._critic_torso(head)
+        output_layer = self._output_layer(size, CRITIC_GAIN)
         _build(torso, output_layer, self._example, actions)
         return QFunction(self._preprocessor, torso, output_layer, value_head)
 
-    def _critic_of_observations(
-        self, size: int, meaning: str, torso: Torso | None, use_original: bool
-    ) -> tuple[Torso, keras.Layer]:
-        """The torso and the output layer of a critic that takes no action."""
+    def _discrete_q_function(self, head: GreedyHead, value_head: ValueHead, use_original: bool) -> QFunction:
+        value_size = math.prod(value_head.shape)
+        size = head.size * value_size
         if self._user_critic is not None:
+            meaning = f"for each action in turn, {value_head.meaning}" if value_head.shape else head.meaning
             torso = _user_torso(self._user_critic, use_original, self._example, size, meaning)
             output_layer = self._layer_for_popart()
         else:
-            if torso is None:
-                torso = self._torso(self.task.observations, self._optional.critic_l2)
-            if self._optional.duelling:
-                output_layer = self._output_layer(size + 1, CRITIC_GAIN, Duelling)
-            else:
-                output_layer = self._output_layer(size, CRITIC_GAIN)
+            torso = self._critic_torso(head)
+            duelling = functools.partial(Duelling, value_size=value_size)
+            output_layer = self._output_layer(
+                size, CRITIC_GAIN, duelling if self._optional.duelling else keras.layers.Dense
+            )
         _build(torso, output_layer, self._example)
-        return torso, output_layer
+        return DiscreteQFunction(self._preprocessor, torso, output_layer, value_head)
 
-    def _torso(self, layout: Layout, l2: float, layers_before_action: int = 0) -> Torso:
+    def _critic_torso(self, head: Head | None = None) -> Torso:
+        optional = self._optional
+        sizes = self._config.hidden_sizes if optional.critic_sizes is None else optional.critic_sizes
+        return self._torso(self.task.observations, sizes, optional.critic_l2, head, optional.action_layer)
+
+    def _torso(
+        self, layout: Layout, sizes: tuple[int, ...], l2: float, head: Head | None, layers_before_action: int = 0
+    ) -> Torso:
         config = self._config
         user_encoder = None
         if source := self._user_encoders[layout]:
             example = self._preprocessor.example(layout)
             user_encoder = source.copy(example["observation"] if self.task.is_trial else example)
-        encoder_sizes = self._optional.encoder_sizes + config.hidden_sizes[:layers_before_action]
-        encoder_layers = dense_layers(encoder_sizes, config, l2)
-        hidden_layers = dense_layers(config.hidden_sizes[layers_before_action:], config, l2)
+        encoder_layers = dense_layers(self._optional.encoder_sizes + sizes[:layers_before_action], config, l2)
+        hidden_layers = dense_layers(sizes[layers_before_action:], config, l2)
         encoder = Encoder(self.task, layout, config, user_encoder, l2)
         memory = self._memory()
+        if memory is not None and self._optional.sequence_length and isinstance(head, OffPolicyHead):
+            return ReplayedTorso(encoder, encoder_layers, memory, hidden_layers, head.width)
         if self._optional.keyed_memory and self.task.is_trial and isinstance(memory, GatedMemory):
             encoder_layers = [WithKey(encoder_layers, memory.units, encoder.outcome_size)]
             memory = KeyedMemory(memory)
@@ -223,10 +254,12 @@ class NetworkFactory:
             )
         return Snail(time_limit, max(1, units // 4))
 
-    def _output_layer(self, size: int, gain: float, layer_class: type[keras.Layer] = keras.layers.Dense) -> keras.Layer:
+    def _output_layer(
+        self, size: int, gain: float, layer_class: Callable[..., keras.Layer] = keras.layers.Dense
+    ) -> keras.Layer:
         if limit := self._optional.output_init:
             return layer_class(size, kernel_initializer=keras.initializers.RandomUniform(-limit, limit))
-        return layer_class(size, kernel_initializer=dense_initializer(self._config, gain))
+        return layer_class(size, **kernel_options(self._config, gain))
 
     def _layer_for_popart(self) -> keras.Layer:
         """The output layer on top of a user's critic."""

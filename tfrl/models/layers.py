@@ -93,7 +93,7 @@ def refresh_constants(*models: keras.Layer) -> None:
             layer.finalize_state()
 
 
-def apply_layers(layers: Iterable[keras.Layer], values: tf.Tensor) -> tf.Tensor:
+def apply_layers(layers: Iterable[keras.Layer], values: tf.Tensor, training: bool = False) -> tf.Tensor:
     for layer in layers:
-        values = layer(values)
+        values = layer(values, training=True) if training else layer(values)
     return values

@@ -24,6 +24,15 @@ class Memory(NamedByAttribute, keras.layers.Layer):
         """Outputs for [environment, time, features] from `state`, which is cleared at each start."""
         return _scan(lambda state, features: self(features, state), [features], starts, state)
 
+    def states(self, features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        """The state after each of those steps, [environment, time, state_size]."""
+
+        def step(state: tf.Tensor, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            _, state = self(features, state)
+            return state, state
+
+        return _scan(step, [features], starts, state)
+
     def unroll_with_next(
         self, features: tf.Tensor, next_features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -102,17 +111,16 @@ class GatedMemory(RecurrentMemory):
         self.units = units
 
     def unroll(self, features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-        return self._states(features, starts, state)[..., : self.units]
+        return self.states(features, starts, state)[..., : self.units]
 
     def unroll_with_next(
         self, features: tf.Tensor, next_features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        states = self._states(features, starts, state)
+        states = self.states(features, starts, state)
         next_outputs, _ = self(*(tf.reshape(x, [-1, x.shape[-1]]) for x in (next_features, states)))
         return states[..., : self.units], tf.reshape(next_outputs, [*starts.shape, self.units])
 
-    def _states(self, features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-        """The state after each step, [environment, time, state_size]."""
+    def states(self, features: tf.Tensor, starts: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         cell = self.cell
         rows, length = starts.shape
         inputs = tf.reshape(tf.transpose(features, [1, 0, 2]), [-1, features.shape[-1]]) @ cell.kernel

@@ -1,34 +1,164 @@
 """Value heads say what a critic's outputs mean, and how they are trained."""
 
-from typing import Protocol
+from typing import TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
+from tfrl.config.off_policy import OffPolicyConfig
 from tfrl.models.popart import PopArt
+from tfrl.models.return_scale import SUPPORT
+from tfrl.ops.distributions import ValueDistribution, project, quantile_loss, without_largest
+
+#: What a head says of each sample's return: a number `[batch]`, or a distribution.
+Values: TypeAlias = tf.Tensor | ValueDistribution
 
 
-class ValueHead(Protocol):
-    """Reads a critic's outputs, as `critic.value_head`. Values and targets are in units of scaled reward."""
+class ValueHead:
+    """Reads a critic's `outputs`, as `critic.value_head`. Values and targets are in units of scaled reward.
 
-    def mean(self, outputs: tf.Tensor) -> tf.Tensor:
-        """The expected value of each sample."""
+    Outputs are on the scale of `popart`, if that is given.
+    """
 
-    def loss(self, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        """The loss of each sample."""
-
-
-class ScalarValueHead:
-    """A `ValueHead` with one output for each value, and the squared error. With `popart`, both are on its scale."""
+    #: The shape of the outputs for one value.
+    shape: tuple[int, ...] = ()
+    #: What those are, for an error about a user's critic.
+    meaning = "Q"
 
     def __init__(self, popart: PopArt | None = None) -> None:
         self._popart = PopArt(enabled=False, rate=0.0, clip=None) if popart is None else popart
 
-    def mean(self, outputs: tf.Tensor) -> tf.Tensor:
-        """The outputs in units of scaled reward."""
-        return self._popart.denormalize(outputs)
+    def normalized_mean(self, outputs: tf.Tensor) -> tf.Tensor:
+        """The expected value of each sample, on PopArt's scale."""
+        raise NotImplementedError
 
-    def loss(self, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        """The squared error on PopArt's scale."""
+    def mean(self, outputs: tf.Tensor) -> tf.Tensor:
+        """The expected value of each sample."""
+        return self._popart.denormalize(self.normalized_mean(outputs))
+
+    def loss(self, outputs: tf.Tensor, targets: Values) -> tf.Tensor:
+        """The loss of each sample. `outputs` can have an axis for critics before that of the batch."""
+        raise NotImplementedError
+
+    def least(self, outputs: tf.Tensor) -> Values:
+        """What a target bootstraps from, given the outputs `[critic, batch, ...]`: the critic with the least mean."""
+        raise NotImplementedError
+
+    def mixture(self, outputs: tf.Tensor, probabilities: tf.Tensor) -> Values:
+        """The value of an action that is drawn with `probabilities`, given the outputs `[batch, action, ...]`."""
+        raise NotImplementedError
+
+    def consensus(self, means: tf.Tensor) -> tf.Tensor:
+        """What a policy should maximise, given each critic's mean `[critic, batch]`."""
+        return tf.reduce_min(means, 0)
+
+
+class ScalarValueHead(ValueHead):
+    """A `ValueHead` with one output for each value, and the squared error."""
+
+    def normalized_mean(self, outputs: tf.Tensor) -> tf.Tensor:
+        return outputs
+
+    def loss(self, outputs: tf.Tensor, targets: Values) -> tf.Tensor:
         # Targets are clipped as outputs are, or an output would chase one for ever.
         normalized_targets = self._popart.clipped(self._popart.normalize(targets))
         return tf.square(self._popart.normalize(self.mean(outputs)) - normalized_targets)
+
+    def least(self, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_min(self.mean(outputs), 0)
+
+    def mixture(self, outputs: tf.Tensor, probabilities: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(probabilities * self.mean(outputs), -1)
+
+
+class _DistributionalHead(ValueHead):
+    def __init__(self, size: int, popart: PopArt | None = None) -> None:
+        super().__init__(popart)
+        self.shape = (size,)
+
+    def distribution(self, outputs: tf.Tensor) -> ValueDistribution:
+        """What the outputs stand for."""
+        raise NotImplementedError
+
+    def least(self, outputs: tf.Tensor) -> ValueDistribution:
+        means = self.normalized_mean(outputs)
+        least_outputs = outputs[0]
+        for critic in range(1, outputs.shape[0]):
+            is_less = means[critic] < tf.reduce_min(means[:critic], 0)
+            least_outputs = tf.where(is_less[:, None], outputs[critic], least_outputs)
+        return self.distribution(least_outputs)
+
+    def mixture(self, outputs: tf.Tensor, probabilities: tf.Tensor) -> ValueDistribution:
+        by_action = self.distribution(outputs)
+        joint = probabilities[..., None] * by_action.probabilities
+        shape = [outputs.shape[0], -1]
+        return ValueDistribution(tf.reshape(by_action.atoms, shape), tf.reshape(joint, shape))
+
+    def _normalized(self, targets: Values) -> ValueDistribution:
+        """A target that is one number counts as certain."""
+        if not isinstance(targets, ValueDistribution):
+            targets = ValueDistribution(targets[:, None], tf.ones_like(targets[:, None]))
+        return targets.map(self._popart.normalize)
+
+
+class CategoricalValueHead(_DistributionalHead):
+    """A `ValueHead` whose outputs are the logits of `size` even steps from −5 to 5, with the cross-entropy."""
+
+    meaning = "the logits of Q's atoms, since value_head is categorical and not scalar"
+
+    @property
+    def support(self) -> np.ndarray:
+        """The atoms on PopArt's scale."""
+        return np.linspace(-SUPPORT, SUPPORT, self.shape[0], dtype=np.float32)
+
+    def normalized_mean(self, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.nn.softmax(outputs) * self.support, -1)
+
+    def distribution(self, outputs: tf.Tensor) -> ValueDistribution:
+        atoms = self._popart.denormalize(tf.constant(self.support))
+        return ValueDistribution(tf.broadcast_to(atoms, outputs.shape), tf.nn.softmax(outputs))
+
+    def loss(self, outputs: tf.Tensor, targets: Values) -> tf.Tensor:
+        probabilities = project(self._normalized(targets), SUPPORT, self.shape[0])
+        return -tf.reduce_sum(probabilities * tf.nn.log_softmax(outputs), -1)
+
+
+class QuantileValueHead(_DistributionalHead):
+    """A `ValueHead` whose outputs are `size` quantiles, with the quantile Huber loss.
+
+    With `dropped`, a target pools the quantiles of all critics and leaves out that many of the largest for each, and
+    a policy maximises the critics' mean (Kuznetsov et al., 2020).
+    """
+
+    meaning = "Q's quantiles, since value_head is quantile and not scalar"
+
+    def __init__(self, size: int, popart: PopArt | None = None, dropped: int | None = None) -> None:
+        super().__init__(size, popart)
+        self._dropped = dropped
+
+    def normalized_mean(self, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(outputs, -1)
+
+    def distribution(self, outputs: tf.Tensor) -> ValueDistribution:
+        return ValueDistribution(self._popart.denormalize(outputs), tf.ones_like(outputs) / self.shape[0])
+
+    def loss(self, outputs: tf.Tensor, targets: Values) -> tf.Tensor:
+        return quantile_loss(outputs, self._normalized(targets))
+
+    def least(self, outputs: tf.Tensor) -> ValueDistribution:
+        if self._dropped is None:
+            return super().least(outputs)
+        pooled = self._popart.denormalize(tf.concat(tf.unstack(outputs), -1))
+        return without_largest(pooled, self._dropped * outputs.shape[0])
+
+    def consensus(self, means: tf.Tensor) -> tf.Tensor:
+        return super().consensus(means) if self._dropped is None else tf.reduce_mean(means, 0)
+
+
+def make_value_head(config: OffPolicyConfig, popart: PopArt) -> ValueHead:
+    """The head that the settings describe."""
+    if config.value_head == "categorical":
+        return CategoricalValueHead(config.atoms, popart)
+    if config.value_head == "quantile":
+        return QuantileValueHead(config.quantiles, popart, config.dropped_quantiles)
+    return ScalarValueHead(popart)

@@ -1,5 +1,6 @@
 """Tensor maths for losses and updates. All of it works eagerly, in a `tf.function` and under XLA."""
 
+from tfrl.ops.distributions import project, quantile_loss
 from tfrl.ops.flat import flatten, unflatten
 from tfrl.ops.loops import repeat
 from tfrl.ops.masked import masked_max, masked_moments, masked_sum, zero_padding
@@ -18,6 +19,8 @@ __all__ = [
     "masked_max",
     "masked_moments",
     "masked_sum",
+    "project",
+    "quantile_loss",
     "recurrence",
     "repeat",
     "td_target",

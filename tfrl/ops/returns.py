@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 
-def td_target(rewards: tf.Tensor, terminated: tf.Tensor, next_values: tf.Tensor, gamma: float) -> tf.Tensor:
+def td_target(rewards: tf.Tensor, terminated: tf.Tensor, next_values: tf.Tensor, gamma: float | tf.Tensor) -> tf.Tensor:
     """r + γ(1 − terminated) V(s′). A time limit is not a termination, so it still bootstraps."""
     return rewards + gamma * tf.where(terminated, 0.0, next_values)
 

@@ -134,7 +134,7 @@ class Run:
     def _collect_and_update(self) -> None:
         began = time.monotonic()
         steps_before = self.state.steps
-        factor = rate_factor(self.state.config.lr_schedule, self.state.progress)
+        factor = rate_factor(self.state.config, self.state.progress)
         batch = self.algorithm.collect()
         if self.state.steps == steps_before:
             raise UsageError("collect() took no steps. Call self.rollout(...), or add your own steps to self.steps.")

@@ -16,7 +16,8 @@ _FIXED = (
     "hidden_sizes", "activation", "layer_norm", "image_model", "image_padding", "image_layout", "image_size",
     "normalize_observations", "observation_clip", "critic_keys", "share_network", "sequence_model", "sequence_units",
     "encoder_sizes", "keyed_memory", "action_embedding", "duelling", "action_layer", "invert_gradients", "popart",
-    "popart_clip", "reward_scale", "normalize_rewards", "policy", "critic", "encoder",
+    "popart_clip", "reward_scale", "normalize_rewards", "policy", "critic", "encoder", "value_head", "atoms",
+    "quantiles", "scale_returns", "critic_sizes", "batch_norm", "weight_norm",
 )  # fmt: skip
 #: These follow the source unless they are given.
 _USUAL = (

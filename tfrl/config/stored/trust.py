@@ -8,7 +8,7 @@ from tfrl.config.packages import PACKAGES
 
 #: tfrl's own parts, by the setting that takes them. Other names in the same modules are not trusted.
 _OWN_PARTS = {
-    "algo": r"tfrl(\.algorithms\.\w+)?:(VPG|NPG|TRPO|PPO|DDPG|CDQ|TD3|SAC|DQN|IQL)",
+    "algo": r"tfrl(\.algorithms\.\w+)?:(VPG|NPG|TRPO|PPO|DDPG|CDQ|TD3|SAC|XQC|DQN|IQL)",
     "env": r"tfrl\.tasks\.\w+:(BernoulliBandit|GaussianBandit|TabularMDP|BitFlipping|Skills)|tfrl:tfrl/\w+-v\d+",
     "baseline": r"tfrl\.algorithms\.baselines:(Linear|Zero)Baseline",
     "replay_buffer": r"tfrl(\.data\.replay)?:ReplayBuffer",
