@@ -8,8 +8,8 @@ class Row(NamedTuple):
     algo: str
     env: str
     steps: int
-    #: The median over seeds must be at least this or, for a control, below it.
-    target: float
+    #: The median over seeds must be at least this or, for a control, below it. A row for comparison has none.
+    target: float | None
     settings: dict = {}
     episodes: int = 100
     #: `mean_return`, `success_rate`, or `episode_return` for the mean over a trial's episodes.
@@ -24,6 +24,8 @@ class Row(NamedTuple):
         return getattr(evaluation, self.score)
 
     def is_met(self, scores):
+        if self.target is None:
+            return True
         median = statistics.median(scores)
         return median < self.target if self.control else median >= self.target
 
@@ -57,6 +59,30 @@ for algo, targets in (("trpo", (1800, 2500, 3000)), ("ppo", (2000, 2300, 2800)))
 ROWS["hopper-ppo-envpool"] = ROWS["hopper-ppo"]._replace(settings={"preset": "mujoco", "env_backend": "envpool"})
 for algo in ("td3", "sac"):
     ROWS[f"halfcheetah-{algo}"] = Row(algo, "HalfCheetah-v5", 200_000, 5500, {"preset": "mujoco"}, episodes=20)
+
+#: For each task, XQC's target at 100k steps.
+FEW_STEPS = {"HalfCheetah": 7500, "Hopper": 2200, "Walker2d": 2800, "Ant": 2200, "Humanoid": 1800}
+#: Ant as it was in the version of the published results.
+PUBLISHED_ANT = {"include_cfrc_ext_in_observation": False, "contact_cost_weight": 0}
+#: What is compared with XQC on the same tasks.
+RIVALS = {"sac": ("sac", {}), "td3": ("td3", {}), "tqc": ("sac", {"preset": "tqc"})}
+for task, target in FEW_STEPS.items():
+    shared = {"learning_starts": 5000, "env_workers": 0, "env_kwargs": PUBLISHED_ANT if task == "Ant" else {}}
+    row = Row("xqc", f"{task}-v5", 100_000, target, shared, episodes=20)
+    ROWS[f"{task.lower()}-xqc-100k"] = row
+    ROWS[f"{task.lower()}-xqc-300k"] = row._replace(steps=300_000, seeds=(0,))
+    for name, (algo, settings) in RIVALS.items():
+        ROWS[f"{task.lower()}-{name}-100k"] = row._replace(algo=algo, target=None, settings=shared | settings)
+ROWS["pendulum-tqc"] = Row("sac", "Pendulum-v1", 30_000, -200, {"preset": "tqc"})
+ROWS["pendulum-xqc"] = Row("xqc", "Pendulum-v1", 30_000, -200)
+ROWS["cartpole-rainbow"] = Row("dqn", "CartPole-v1", 300_000, 450, {"preset": "rainbow"})
+ROWS["cartpole-munchausen"] = Row("dqn", "CartPole-v1", 300_000, 450, {"munchausen": True})
+
+velocity = {"wrappers": ["benchmarks.tasks:only_velocity"]}
+ROWS["velocity-sac-gru"] = Row("sac", "Pendulum-v1", 50_000, -250, velocity | {"sequence_model": "gru"})
+ROWS["velocity-sac-no-memory"] = Row("sac", "Pendulum-v1", 50_000, -500, velocity, control=True)
+hidden = {"wrappers": ["benchmarks.tasks:hide_velocities"]}
+ROWS["hidden-dqn-gru"] = Row("dqn", "CartPole-v1", 300_000, 400, hidden | {"sequence_model": "gru"})
 
 ROWS["fetchreach-ddpg"] = Row("ddpg", "FetchReach-v4", 20_000, 0.95, SMALL | {"preset": "her"}, score="success_rate")
 for algo in ("ddpg", "dqn"):

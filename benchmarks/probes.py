@@ -95,6 +95,23 @@ def sampling(env, her):
     return {str(size): round(1000 * np.median(each), 3) for size, each in times.items()}
 
 
+def priorities(algorithm, env):
+    """Milliseconds for a round's sampling and updates at 1e6 steps, plain and with 3-step returns and priorities."""
+    options = {"plain": {}, "prioritized": {"n_step": 3, "prioritized_replay": True}}
+    settings = QUIET | {"learning_starts": 0, "overlap_updates": False}
+    trainers = {name: getattr(tfrl, algorithm)(env, **settings | each) for name, each in options.items()}
+    times = {name: [] for name in trainers}
+    for trainer in trainers.values():
+        fill(trainer, 10**6)
+    for _ in range(60):
+        for name, trainer in trainers.items():
+            rollout = trainer.collect()
+            began = time.perf_counter()
+            trainer.update(rollout)
+            times[name].append(time.perf_counter() - began)
+    return {name: round(1000 * np.median(each), 2) for name, each in times.items()}
+
+
 def saving():
     """Seconds to write a checkpoint with a full replay of 1e6 HalfCheetah steps."""
     trainer = tfrl.TD3("HalfCheetah-v5", train_freq=1000, **QUIET)

@@ -24,10 +24,11 @@ def mpiexec(ranks):
     return [str(Path(sys.executable).with_name("mpiexec")), "-n", str(ranks)] if ranks > 1 else []
 
 
-def json_from(*arguments, python=sys.executable, ranks=1, variables=None):
+def json_from(*arguments, python=sys.executable, ranks=1, variables=None, timeout=None):
     """Run Python, and return the JSON on the last line of its output."""
     command = [*mpiexec(ranks), python, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | QUIET | (variables or {}), cwd=ROOT)
+    variables = os.environ | QUIET | (variables or {})
+    done = subprocess.run(command, capture_output=True, text=True, env=variables, cwd=ROOT, timeout=timeout)
     if done.returncode:
         raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
     return json.loads(done.stdout.splitlines()[-1])

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import gymnasium
 
 from benchmarks import peers
+from benchmarks.learning_rows import PUBLISHED_ANT
 
 #: The episodes whose mean return must reach the goal.
 EPISODES = 20
@@ -25,12 +26,18 @@ class Race(NamedTuple):
     env: str
     goal: float
     budget: int
+    env_kwargs: dict = {}
 
 
 RACES = {
     "cartpole": Race("PPO", "CartPole-v1", goal=475, budget=300_000),
     "pendulum": Race("SAC", "Pendulum-v1", goal=-200, budget=30_000),
     "hopper": Race("PPO", "Hopper-v5", goal=2000, budget=1_000_000),
+}
+#: tfrl's best algorithm for each, against SBX's SAC with its own defaults.
+OPEN_RACES = {
+    "walker2d": Race("XQC", "Walker2d-v5", goal=2500, budget=200_000),
+    "ant": Race("XQC", "Ant-v5", goal=2000, budget=200_000, env_kwargs=PUBLISHED_ANT),
 }
 #: tfrl's defaults, in the peers' words.
 PEER_SETTINGS = {
@@ -72,7 +79,15 @@ class FinishLine(gymnasium.Wrapper):
 def train_tfrl(race, wrapper, seed, budget):
     import tfrl
 
-    getattr(tfrl, race.algorithm)(race.env, wrappers=[wrapper], seed=seed, eval_every=0, verbose=0).train(budget)
+    settings = {"wrappers": [wrapper], "env_kwargs": race.env_kwargs, "seed": seed, "eval_every": 0, "verbose": 0}
+    if race.algorithm == "XQC":
+        settings["preset"] = "mujoco"
+    getattr(tfrl, race.algorithm)(race.env, **settings).train(budget)
+
+
+def train_default_sac(race, wrapper, seed, budget):
+    env = wrapper(gymnasium.make(race.env, **race.env_kwargs))
+    peers.import_library("sbx").SAC("MlpPolicy", env, seed=seed).learn(budget)
 
 
 def train_peer(library, race, wrapper, seed, budget):
@@ -87,10 +102,12 @@ def train_peer(library, race, wrapper, seed, budget):
 
 
 def main(name, library, seed, budget):
-    race = RACES[name]
+    race = (RACES | OPEN_RACES)[name]
     wrapper = functools.partial(FinishLine, goal=race.goal)
     if library == "tfrl":
         train_tfrl(race, wrapper, int(seed), int(budget))
+    elif name in OPEN_RACES:
+        train_default_sac(race, wrapper, int(seed), int(budget))
     else:
         train_peer(library, race, wrapper, int(seed), int(budget))
     print("null")

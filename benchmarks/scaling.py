@@ -25,6 +25,8 @@ ROWS = {
     "image-replay": probe("image_replay"),
     "sampling": probe("sampling", "HalfCheetah-v5", False),
     "sampling-her": probe("sampling", "FetchReach-v4", True),
+    "priorities-sac": probe("priorities", "SAC", "HalfCheetah-v5"),
+    "priorities-dqn": probe("priorities", "DQN", "CartPole-v1"),
     "saving": probe("saving"),
 }
 

@@ -145,11 +145,16 @@ def _score_text(score):
     return _with_minus_signs(f"{score:,.{decimals}f}")
 
 
-def learning(names=ROWS):
+def learning(names=None):
+    """By default, the rows that have been trained and have a target."""
+    if names is None:
+        runs = results.read("learning")
+        names = [name for name, row in ROWS.items() if row.target and f"{name}/{row.seeds[-1]}" in runs]
+
     def cells(name):
         row = ROWS[name]
         scores = by_seed(name, "score")
-        target = _with_minus_signs(f"{row.target:,}")
+        target = "" if row.target is None else _with_minus_signs(f"{row.target:,}")
         return [
             f"`{name}`",
             f"{row.steps:,}",

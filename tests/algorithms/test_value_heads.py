@@ -5,6 +5,7 @@ import functools
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 
 import tfrl
@@ -190,7 +191,7 @@ class NormalizedNetwork:
 
 def test_an_xqc_update_matches_numpy():
     trainer, batch, (policy, *critics), after = one_update(
-        tfrl.XQC, critic_sizes=(4,), atoms=7, policy_delay=1, n_step=1, initial_temperature=0.1
+        tfrl.XQC, critic_sizes=(4,), atoms=7, policy_delay=1, pessimism=1, initial_temperature=0.1
     )
     scale = float(trainer.popart.std)
     actor = NormalizedNetwork(3, 2)
@@ -219,8 +220,27 @@ def test_an_xqc_update_matches_numpy():
     np.testing.assert_allclose(after[3][is_trained], followed(critics[2], pair[0])[is_trained], atol=5e-5)
 
 
-def test_xqc_starts_with_columns_of_norm_one_and_its_rates_fall_to_a_fifth():
-    trainer = small("XQC", critic_sizes=(4, 9), learning_rate=1.0)
+@pytest.mark.parametrize(
+    ("env", "pessimism", "expected"),
+    [(Constant, 1, 2), (Constant, 0.5, 2.5), (Constant, None, 3), (lambda: Counter((9,)), None, 3), (Counter, None, 2)],
+)
+@pytest.mark.parametrize("head", ["scalar", "quantile"])
+def test_pessimism_moves_between_the_critics_mean_and_the_least_and_unset_waits_for_a_termination(
+    env, pessimism, expected, head
+):
+    trainer = small("SAC", env, pessimism=pessimism, value_head=head, learning_starts=99)
+    iterate(trainer)
+    for target, value in zip(trainer.target_critics, (4.0, 2.0), strict=True):
+        kernel, bias = target.output_layer.get_weights()
+        target.output_layer.set_weights([0 * kernel, np.full_like(bias, value)])
+    batch = trainer.replay.sample(1, trainer.rng)
+    values = trainer.next_values(batch, batch.actions)
+    np.testing.assert_allclose(values if head == "scalar" else values.mean(), expected, rtol=1e-5)
+    np.testing.assert_allclose(trainer.critic.value_head.combine_means(tf.constant([[4.0], [2.0]])), expected)
+
+
+def test_xqc_starts_with_columns_of_norm_one_and_its_rates_fall_to_their_final_fraction():
+    trainer = small("XQC", critic_sizes=(4, 9), learning_rate=1.0, final_lr_fraction=0.2)
     kernels = [variable for variable in trainer.critic_variables if variable.name == "kernel"]
     np.testing.assert_allclose(np.concatenate([np.linalg.norm(kernel, axis=0) for kernel in kernels]), 1, atol=1e-5)
     np.testing.assert_allclose(trainer.train(64)["train/critic_learning_rate"], [1, 0.8, 0.6, 0.4], rtol=1e-5)
@@ -289,6 +309,7 @@ def test_a_users_critic_with_an_output_for_each_atom_is_trained():
         ("DQN", {"value_head": "categorical", "scale_returns": False}, "Leave that on"),
         ("DQN", {"value_head": "quantile", "popart": True, "popart_clip": 3}, "Give target_range"),
         ("DQN", {"munchausen": True, "clip_targets": True}, "Give target_range"),
+        ("DQN", {"pessimism": 0.5}, "has one critic"),
         ("DQN", {"atoms": 51}, "needs value_head=categorical"),
         ("SAC", {"preset": "tqc", "quantiles": 2}, "dropped_quantiles must leave some"),
         ("XQC", {"sequence_model": "gru"}, "use sac"),

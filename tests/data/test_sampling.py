@@ -186,7 +186,9 @@ def test_every_step_of_an_episode_counts_alike_in_windows(counted, exponent):
     np.testing.assert_allclose(shares, 1 / 7, atol=0.002)
 
 
-@pytest.mark.parametrize("settings", [{"n_step": 60}, {"sequence_model": "gru", "batch_size": 64}])
+@pytest.mark.parametrize(
+    "settings", [{"n_step": 60}, {"sequence_model": "gru", "sequence_length": 64, "batch_size": 64}]
+)
 def test_a_sample_that_is_longer_than_the_replay_is_refused(settings):
     with pytest.raises(tfrl.UsageError, match="longer than the replay.*raise buffer_size"):
         small("DDPG", buffer_size=100, **settings)

@@ -23,7 +23,7 @@ from tfrl.common.messages import notice
 from tfrl.common.stateful import Scope
 from tfrl.common.streams import Stream, generator
 from tfrl.common.types import Array, Arrays, Metrics, Nested, Scalar, Tensors
-from tfrl.common.variables import Variable, read
+from tfrl.common.variables import Variable, read, write
 from tfrl.config.off_policy import OffPolicyConfig
 from tfrl.data.batches import Rollout, Transitions
 from tfrl.data.dataset import Dataset, as_dataset
@@ -80,6 +80,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         self._update_statistics_with_goals(batch)
         if self._running_returns is not None:
             self._running_returns.observe(batch, self.communicator)
+        self._note_terminations(batch.terminated)
         self._replay_sampler.add(batch)
         if self.steps < config.learning_starts:
             if self.steps >= config.total_steps and self.communicator.rank == 0:
@@ -100,9 +101,9 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         raise NotImplementedError(f"{type(self).__name__} must define critic_target(batch). See docs/extending.md.")
 
     def next_values(self, batch: Transitions, actions: tf.Tensor) -> Values:
-        """The least target critic's value of the next observations with these `actions`, as its head predicts it."""
+        """The targets' combined value of the next observations with these `actions`: by default, that of the least."""
         outputs = [critic.raw_outputs(batch.next_observations, actions) for critic in self.target_critics]
-        return self.critic.value_head.least(tf.stack(outputs))
+        return self.critic.value_head.combine(tf.stack(outputs))
 
     def critic_outputs(self, batch: Transitions) -> tf.Tensor:
         """What `critic_loss` trains: each critic's raw outputs for the batch, `[critic, batch, ...]`."""
@@ -184,8 +185,14 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
             raise UsageError(
                 "An off-policy Head must be like tfrl.BoxHead, tfrl.SquashedGaussianHead or tfrl.GreedyHead."
             )
-        popart = ReturnScale() if self.config.scale_returns else self._make_popart()
-        self.critics = factory.q_functions(head, make_value_head(self.config, popart), self.critic_count)
+        config = self.config
+        popart = ReturnScale() if config.scale_returns else self._make_popart()
+        self._pessimism = None
+        if config.pessimism != 1:
+            if self.critic_count == 1:
+                raise UsageError("pessimism would be ignored: this algorithm has one critic. Use cdq, td3 or sac.")
+            self._pessimism = tf.Variable(config.pessimism or 0.0, trainable=False, dtype=tf.float32)
+        self.critics = factory.q_functions(head, make_value_head(config, popart, self._pessimism), self.critic_count)
         self.target_critics = [self.make_target(critic) for critic in self.critics]
         self.critic = self.critics[0]
         self.policy = factory.greedy_policy(self.critic, head) if isinstance(head, GreedyHead) else factory.policy(head)
@@ -248,6 +255,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         if self.config.dataset is not None:
             steps = transitions_of(as_dataset(self.config.dataset, "dataset"), self.env_task)
             self._replay_sampler.add_logged(steps)
+            self._note_terminations(steps.terminated)
             if self._running_returns is not None:
                 self._running_returns.observe_logged(steps)
             if not self.starts_trained:
@@ -413,6 +421,15 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         means = clipped(targets) if distribution is None else distribution.mean()
         self.record(self._value_metrics("target", means, batch))
         return tf.stop_gradient(means), distribution
+
+    def _note_terminations(self, terminated: np.ndarray) -> None:
+        """As in SimbaV2 (Lee et al., 2025). Where nothing can fail, pessimism only slows learning."""
+        if (
+            self._pessimism is not None
+            and self.config.pessimism is None
+            and self.communicator.max(int(terminated.any()))
+        ):
+            write(self._pessimism, 1.0)
 
     def _update_statistics_with_goals(self, batch: Rollout) -> None:
         self.update_statistics(batch.observations, batch.mask)

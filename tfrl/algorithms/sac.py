@@ -49,7 +49,7 @@ class SAC(OffPolicyTrainer):
     def policy_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
         """α log π − min Q."""
         actions, log_probs = self.policy.head.sample(self.policy(batch.observations, training=True), batch.random)
-        values = self.critic.value_head.consensus(self.q_values(batch.observations, actions))
+        values = self.critic.value_head.combine_means(self.q_values(batch.observations, actions))
         return -batch.mean(self.popart.normalize(values - self.temperature() * log_probs)), {}
 
     def temperature_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:

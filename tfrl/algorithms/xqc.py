@@ -23,9 +23,9 @@ class XQC(SAC):
     Config: TypeAlias = XQCConfig
 
     def next_values(self, batch: Transitions, actions: tf.Tensor) -> Values:
-        """The distribution with the lower mean, from the second half of the targets' joint batch."""
+        """The second half of the targets' joint batch, combined as `pessimism` says."""
         _, next_outputs = self.joint_outputs(self.target_critics, batch, actions)
-        return self.critic.value_head.least(next_outputs)
+        return self.critic.value_head.combine(next_outputs)
 
     def critic_outputs(self, batch: Transitions) -> tf.Tensor:
         """The first half of the critics' joint batch."""

@@ -16,9 +16,7 @@ PRIORITIES = Needs("prioritized_replay", lambda config: config.prioritized_repla
 MUNCHAUSEN = Needs("munchausen", lambda config: config.munchausen)
 ValueHeadName = Literal["scalar", "categorical", "quantile"]
 #: With memory, a minibatch has this many windows unless `batch_size` is given.
-USUAL_WINDOWS = 16
-#: Such a minibatch is large, so there is one update for this many steps unless `gradient_steps` is given.
-STEPS_PER_UPDATE_WITH_MEMORY = 8
+USUAL_WINDOWS = 8
 #: The most steps that a target or a window can span.
 MAX_SPAN = 100_000
 
@@ -58,12 +56,12 @@ class OffPolicyConfig(CriticConfig):
     )
     gradient_steps: int | None = setting(
         None,
-        "Updates in a round. Unset: one per collected step (dqn: one per four; with memory: one per eight).",
+        "Updates in a round. Unset: one per collected step (dqn: one per four), and half as many with memory.",
         low=1,
         high=MAX_REPEATS,
     )
     batch_size: int = setting(
-        128, "Transitions in a minibatch, over all workers. With memory: 16 windows.", low=1, high=MAX_BATCH_STEPS
+        128, "Transitions in a minibatch, over all workers. With memory: 8 windows.", low=1, high=MAX_BATCH_STEPS
     )
     n_step: int = setting(1, "Rewards that a target sums before it bootstraps.", low=1, high=MAX_SPAN)
     prioritized_replay: bool = setting(False, "Replay steps more often the larger their error was.")
@@ -94,9 +92,17 @@ class OffPolicyConfig(CriticConfig):
     dropped_quantiles: int | None = setting(
         None,
         "Pool the critics' quantiles in a target, and drop this many of the largest for each critic. "
-        "Unset: take the critic with the least mean.",
+        "Unset: follow pessimism.",
         low=0,
         needs=Needs("value_head=quantile", lambda config: config.value_head == "quantile"),
+    )
+    pessimism: float | None = setting(
+        1.0,
+        "Where several critics disagree, 1 takes the least and 0 their mean. "
+        "Unset: 0 until an episode terminates, and then 1.",
+        low=0,
+        high=1,
+        needs=Needs("dropped_quantiles=none", lambda config: config.dropped_quantiles is None),
     )
     scale_returns: bool = setting(
         False, "Learn values in units of the spread of discounted returns. A categorical head turns this on."
@@ -123,13 +129,13 @@ class OffPolicyConfig(CriticConfig):
     )
 
     sequence_length: int = setting(
-        64, "Consecutive steps in each window that a memory learns from.", low=1, high=MAX_SPAN, needs=MEMORY
+        32, "Consecutive steps in each window that a memory learns from.", low=1, high=MAX_SPAN, needs=MEMORY
     )
     burn_in: int = setting(
-        16, "Steps before a window that only refresh its stored memory.", low=0, high=MAX_SPAN, needs=MEMORY
+        8, "Steps before a window that only refresh its stored memory.", low=0, high=MAX_SPAN, needs=MEMORY
     )
     memory_lr_fraction: float = setting(
-        0.1, "The memory's learning rate, as a share of the rest of its network's.", low=0, high=1, needs=MEMORY
+        0.3, "The memory's learning rate, as a share of the rest of its network's.", low=0, high=1, needs=MEMORY
     )
 
     action_noise: object = setting(
@@ -166,7 +172,7 @@ class OffPolicyConfig(CriticConfig):
             defaults["scale_returns"] = True
         if settings.get("sequence_model") is not None:
             defaults["batch_size"] = USUAL_WINDOWS * settings.get("sequence_length", cls.sequence_length)
-            defaults["tau"] = 0.04
+            defaults["tau"] = 2 * cls.tau  # for half as many updates
         return defaults
 
     @property
@@ -181,7 +187,7 @@ class OffPolicyConfig(CriticConfig):
 
     def updates_per_round(self, agents: int = 1) -> int:
         """`gradient_steps`, with its unset value decided, for environments that each have this many `agents`."""
-        per_step = 1 / STEPS_PER_UPDATE_WITH_MEMORY if self.has_memory else self.updates_per_step
+        per_step = self.updates_per_step / 2 if self.has_memory else self.updates_per_step
         return self.gradient_steps or max(1, round(self.train_freq * self.num_envs * agents * per_step))
 
     def epsilon_at(self, progress: float) -> float:
@@ -292,9 +298,13 @@ class XQCConfig(SACConfig):
     value_head: ValueHeadName = "categorical"
     scale_returns: bool = True
     initial_temperature: float = 0.01
-    policy_delay: int = 3
+    atoms: int = 51
+    pessimism: float | None = None
+    policy_delay: int = 2
+    tau: float = 0.04
+    learning_rate: float = 2e-3
     lr_schedule: Literal["constant", "linear", "cosine"] = "linear"
-    final_lr_fraction: float = 0.2
+    final_lr_fraction: float = 0.05
     batch_norm: bool = setting(True, "Put BatchNorm before each hidden activation.", needs=BUILT_IN_NETWORK)
     weight_norm: bool = setting(True, "Keep each unit's incoming weights at norm 1.", needs=BUILT_IN_NETWORK)
     popart: bool = setting(False, needs=unused("XQC's critics have the scale of scale_returns"))

@@ -17,7 +17,8 @@ Values: TypeAlias = tf.Tensor | ValueDistribution
 class ValueHead:
     """Reads a critic's `outputs`, as `critic.value_head`. Values and targets are in units of scaled reward.
 
-    Outputs are on the scale of `popart`, if that is given.
+    Outputs are on the scale of `popart`, if that is given. Where several critics disagree, the one with the least mean
+    counts. With `pessimism`, it counts only by that share, and all of them equally by the rest.
     """
 
     #: The shape of the outputs for one value.
@@ -25,7 +26,8 @@ class ValueHead:
     #: What those are, for an error about a user's critic.
     meaning = "Q"
 
-    def __init__(self, popart: PopArt | None = None) -> None:
+    def __init__(self, popart: PopArt | None = None, pessimism: tf.Variable | None = None) -> None:
+        self._pessimism = pessimism
         self._popart = PopArt(enabled=False, rate=0.0, clip=None) if popart is None else popart
 
     def normalized_mean(self, outputs: tf.Tensor) -> tf.Tensor:
@@ -40,17 +42,24 @@ class ValueHead:
         """The loss of each sample. `outputs` can have an axis for critics before that of the batch."""
         raise NotImplementedError
 
-    def least(self, outputs: tf.Tensor) -> Values:
-        """What a target bootstraps from, given the outputs `[critic, batch, ...]`: the critic with the least mean."""
-        raise NotImplementedError
-
     def mixture(self, outputs: tf.Tensor, probabilities: tf.Tensor) -> Values:
-        """The value of an action that is drawn with `probabilities`, given the outputs `[batch, action, ...]`."""
+        """The value of one of n choices, which is drawn with `probabilities`, given the outputs `[batch, n, ...]`."""
         raise NotImplementedError
 
-    def consensus(self, means: tf.Tensor) -> tf.Tensor:
+    def combine(self, outputs: tf.Tensor) -> Values:
+        """What a target bootstraps from, given each critic's outputs `[critic, batch, ...]`."""
+        shares = self._shares(self.normalized_mean(outputs))
+        return self.mixture(tf.stack(tf.unstack(outputs), 1), tf.transpose(shares))
+
+    def combine_means(self, means: tf.Tensor) -> tf.Tensor:
         """What a policy should maximise, given each critic's mean `[critic, batch]`."""
-        return tf.reduce_min(means, 0)
+        return tf.reduce_min(means, 0) if self._pessimism is None else tf.reduce_sum(self._shares(means) * means, 0)
+
+    def _shares(self, means: tf.Tensor) -> tf.Tensor:
+        """How much each critic counts, `[critic, batch]`."""
+        is_least = tf.cast(means == tf.reduce_min(means, 0), tf.float32)
+        pessimism = 1.0 if self._pessimism is None else self._pessimism
+        return pessimism * is_least / tf.reduce_sum(is_least, 0) + (1 - pessimism) / means.shape[0]
 
 
 class ScalarValueHead(ValueHead):
@@ -64,35 +73,17 @@ class ScalarValueHead(ValueHead):
         normalized_targets = self._popart.clipped(self._popart.normalize(targets))
         return tf.square(self._popart.normalize(self.mean(outputs)) - normalized_targets)
 
-    def least(self, outputs: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_min(self.mean(outputs), 0)
+    def combine(self, outputs: tf.Tensor) -> tf.Tensor:
+        return self.combine_means(self.mean(outputs))
 
     def mixture(self, outputs: tf.Tensor, probabilities: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(probabilities * self.mean(outputs), -1)
 
 
 class _DistributionalHead(ValueHead):
-    def __init__(self, size: int, popart: PopArt | None = None) -> None:
-        super().__init__(popart)
+    def __init__(self, size: int, popart: PopArt | None = None, pessimism: tf.Variable | None = None) -> None:
+        super().__init__(popart, pessimism)
         self.shape = (size,)
-
-    def distribution(self, outputs: tf.Tensor) -> ValueDistribution:
-        """What the outputs stand for."""
-        raise NotImplementedError
-
-    def least(self, outputs: tf.Tensor) -> ValueDistribution:
-        means = self.normalized_mean(outputs)
-        least_outputs = outputs[0]
-        for critic in range(1, outputs.shape[0]):
-            is_less = means[critic] < tf.reduce_min(means[:critic], 0)
-            least_outputs = tf.where(is_less[:, None], outputs[critic], least_outputs)
-        return self.distribution(least_outputs)
-
-    def mixture(self, outputs: tf.Tensor, probabilities: tf.Tensor) -> ValueDistribution:
-        by_action = self.distribution(outputs)
-        joint = probabilities[..., None] * by_action.probabilities
-        shape = [outputs.shape[0], -1]
-        return ValueDistribution(tf.reshape(by_action.atoms, shape), tf.reshape(joint, shape))
 
     def _normalized(self, targets: Values) -> ValueDistribution:
         """A target that is one number counts as certain."""
@@ -114,9 +105,10 @@ class CategoricalValueHead(_DistributionalHead):
     def normalized_mean(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.nn.softmax(outputs) * self.support, -1)
 
-    def distribution(self, outputs: tf.Tensor) -> ValueDistribution:
+    def mixture(self, outputs: tf.Tensor, probabilities: tf.Tensor) -> ValueDistribution:
+        mixed = tf.reduce_sum(probabilities[..., None] * tf.nn.softmax(outputs), 1)
         atoms = self._popart.denormalize(tf.constant(self.support))
-        return ValueDistribution(tf.broadcast_to(atoms, outputs.shape), tf.nn.softmax(outputs))
+        return ValueDistribution(tf.broadcast_to(atoms, mixed.shape), mixed)
 
     def loss(self, outputs: tf.Tensor, targets: Values) -> tf.Tensor:
         probabilities = project(self._normalized(targets), SUPPORT, self.shape[0])
@@ -132,33 +124,37 @@ class QuantileValueHead(_DistributionalHead):
 
     meaning = "Q's quantiles, since value_head is quantile and not scalar"
 
-    def __init__(self, size: int, popart: PopArt | None = None, dropped: int | None = None) -> None:
-        super().__init__(size, popart)
+    def __init__(
+        self, size: int, popart: PopArt | None = None, pessimism: tf.Variable | None = None, dropped: int | None = None
+    ) -> None:
+        super().__init__(size, popart, pessimism)
         self._dropped = dropped
 
     def normalized_mean(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(outputs, -1)
 
-    def distribution(self, outputs: tf.Tensor) -> ValueDistribution:
-        return ValueDistribution(self._popart.denormalize(outputs), tf.ones_like(outputs) / self.shape[0])
+    def mixture(self, outputs: tf.Tensor, probabilities: tf.Tensor) -> ValueDistribution:
+        (size,) = self.shape
+        atoms = tf.reshape(self._popart.denormalize(outputs), [outputs.shape[0], -1])
+        return ValueDistribution(atoms, tf.repeat(probabilities / size, size, -1))
 
     def loss(self, outputs: tf.Tensor, targets: Values) -> tf.Tensor:
         return quantile_loss(outputs, self._normalized(targets))
 
-    def least(self, outputs: tf.Tensor) -> ValueDistribution:
+    def combine(self, outputs: tf.Tensor) -> ValueDistribution:
         if self._dropped is None:
-            return super().least(outputs)
+            return super().combine(outputs)
         pooled = self._popart.denormalize(tf.concat(tf.unstack(outputs), -1))
         return without_largest(pooled, self._dropped * outputs.shape[0])
 
-    def consensus(self, means: tf.Tensor) -> tf.Tensor:
-        return super().consensus(means) if self._dropped is None else tf.reduce_mean(means, 0)
+    def combine_means(self, means: tf.Tensor) -> tf.Tensor:
+        return super().combine_means(means) if self._dropped is None else tf.reduce_mean(means, 0)
 
 
-def make_value_head(config: OffPolicyConfig, popart: PopArt) -> ValueHead:
+def make_value_head(config: OffPolicyConfig, popart: PopArt, pessimism: tf.Variable | None) -> ValueHead:
     """The head that the settings describe."""
     if config.value_head == "categorical":
-        return CategoricalValueHead(config.atoms, popart)
+        return CategoricalValueHead(config.atoms, popart, pessimism)
     if config.value_head == "quantile":
-        return QuantileValueHead(config.quantiles, popart, config.dropped_quantiles)
-    return ScalarValueHead(popart)
+        return QuantileValueHead(config.quantiles, popart, pessimism, config.dropped_quantiles)
+    return ScalarValueHead(popart, pessimism)

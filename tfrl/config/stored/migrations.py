@@ -30,6 +30,7 @@ OPT_IN_SETTINGS: dict[str, Json] = {
     "atoms": 101,
     "quantiles": 25,
     "dropped_quantiles": None,
+    "pessimism": 1.0,
     "scale_returns": False,
     "critic_sizes": None,
     "munchausen": False,
@@ -40,9 +41,9 @@ OPT_IN_SETTINGS: dict[str, Json] = {
     "encoder_sizes": [],
     "episodes_per_trial": None,
     "repeat_trial_seed": True,
-    "sequence_length": 64,
-    "burn_in": 16,
-    "memory_lr_fraction": 0.1,
+    "sequence_length": 32,
+    "burn_in": 8,
+    "memory_lr_fraction": 0.3,
 }
 #: Settings that older runs lack, with the values under which they behave as they did.
 LATER_SETTINGS: dict[str, Json] = OPT_IN_SETTINGS | {
