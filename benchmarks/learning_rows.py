@@ -64,7 +64,7 @@ for algo in ("td3", "sac"):
 FEW_STEPS = {"HalfCheetah": 7500, "Hopper": 2200, "Walker2d": 2800, "Ant": 2200, "Humanoid": 1800}
 #: Ant as it was in the version of the published results.
 PUBLISHED_ANT = {"include_cfrc_ext_in_observation": False, "contact_cost_weight": 0}
-#: What is compared with XQC on the same tasks.
+#: What is compared with XQC on the same tasks, from the same uniform steps.
 RIVALS = {"sac": ("sac", {}), "td3": ("td3", {}), "tqc": ("sac", {"preset": "tqc"})}
 for task, target in FEW_STEPS.items():
     shared = {"learning_starts": 5000, "env_workers": 0, "env_kwargs": PUBLISHED_ANT if task == "Ant" else {}}

@@ -125,7 +125,7 @@ class Trainer(WatchedAttributes):
     Args:
         env: A Gymnasium id, a function that makes an environment, or one environment object. Gymnasium's vector
             environments and PettingZoo's parallel ones work too.
-        preset: The name of a recipe of settings.
+        preset: The name of a recipe of settings, or several as in "mujoco,tqc".
         resume_if_exists: Continue the run in `run_dir`, if there is one.
         inference_only: Make nothing that only training needs.
         trust: Import and run the code that the run in `init_from` names.

@@ -14,7 +14,26 @@ MEMORY = {"sequence_model": "gru", "sequence_length": 4}
 class OwnTarget(tfrl.DDPG):
     def critic_target(self, batch):
         values = self.q_values(batch.next_observations, self.target_actions(batch), target=True)[0]
-        return tfrl.ops.td_target(batch.rewards, batch.terminated, values, self.config.gamma)
+        return tfrl.ops.td_target(batch.rewards, batch.terminated, values, self.discount())
+
+    def discount(self):
+        return self.config.gamma
+
+
+class OwnTwinTarget(OwnTarget):
+    critic_count = 2
+
+
+class MixedTarget(tfrl.DDPG):
+    def critic_target(self, batch):
+        return (
+            super().critic_target(batch) + self.config.gamma * self.q_values(batch.next_observations, batch.actions)[0]
+        )
+
+
+class OwnValues(tfrl.DDPG):
+    def q_values(self, *arguments, **options):
+        return 0 * super().q_values(*arguments, **options) + 10
 
 
 class OwnLoss(tfrl.DDPG):
@@ -34,6 +53,8 @@ class UnweightedPolicy(tfrl.SAC):
 
 
 class TargetInLoss(tfrl.DDPG):
+    discount = OwnTarget.discount
+
     def critic_loss(self, batch):
         targets = tf.stop_gradient(OwnTarget.critic_target(self, batch))
         return batch.mean((self.critic(batch.observations, batch.actions) - targets) ** 2), {}
@@ -64,6 +85,10 @@ class ForgetfulReplay(tfrl.ReplayBuffer):
     ("algorithm", "settings", "message"),
     [
         (OwnTarget, {"n_step": 3}, "critic_target would ignore n_step"),
+        (MixedTarget, {"n_step": 3}, "Use batch.discounts in place of gamma"),
+        (OwnTwinTarget, {"pessimism": 0.5}, "critic_target would ignore pessimism"),
+        (OwnTwinTarget, {"value_head": "quantile", "dropped_quantiles": 1}, "would ignore dropped_quantiles"),
+        (OwnValues, {"value_head": "quantile"}, "Override next_values"),
         (TargetInLoss, {"n_step": 3}, "critic_loss would ignore n_step"),
         (OwnLoss, {"value_head": "quantile"}, "critic_loss would ignore value_head"),
         (UnweightedLoss, {"prioritized_replay": True}, "critic_loss would ignore the weights of prioritized_replay"),
@@ -106,3 +131,29 @@ def test_the_replay_gives_single_uniform_steps_to_a_users_own_call():
     batch = trainer.replay.sample(50, trainer.rng)
     assert (batch.next_observations == batch.observations + 1).all()
     assert trainer.critic_target(batch).shape == (50,)
+
+
+def test_targets_follow_a_subclasss_q_values():
+    history = iterate(small(OwnValues, lambda: Counter(timeout=True, reward=1.0), gamma=0.5))
+    assert history["train/mean_target"] == [pytest.approx(6)]
+
+
+def test_munchausen_refuses_a_target_that_could_leave_it_out():
+    class Own(tfrl.DQN):
+        def critic_target(self, batch):
+            return batch.rewards
+
+    with pytest.raises(tfrl.UsageError, match="Override munchausen_target"):
+        small(Own, "CartPole-v1", munchausen=True, buffer_size=2000)
+
+
+@pytest.mark.parametrize("mode", [{}, {"run_eagerly": False, "jit_compile": False}])
+def test_a_distribution_takes_arithmetic_and_targets_beyond_the_range_are_logged(mode):
+    class Shifted(tfrl.DDPG):
+        def critic_target(self, batch):
+            return 100 * tf.ones_like(batch.rewards) + 0.5 * super().critic_target(batch)
+
+    history = iterate(small(Shifted, lambda: Counter(reward=2.0), gamma=0, value_head="categorical", **mode))
+    assert history["train/mean_target"] == [pytest.approx(101)] and history["train/clipped_targets"] == [1]
+    with pytest.raises(TypeError, match=r"\.map\(function\)"):
+        tf.clip_by_value(tfrl.ValueDistribution(tf.ones((1, 1)), tf.ones((1, 1))), 0, 1)

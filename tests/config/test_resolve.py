@@ -1,6 +1,7 @@
 import pytest
 
 from tfrl import UsageError
+from tfrl.cli.train_arguments import parse_train_arguments
 from tfrl.config.presets import PRESETS
 from tfrl.config.resolve import ALGORITHMS, resolve
 
@@ -67,3 +68,10 @@ def test_the_original_rl2_has_twin_grus_and_nothing_else():
     assert not (config.keyed_memory or config.hidden_sizes or config.encoder_sizes)
     assert (config.learning_rate, config.critic_learning_rate, config.lr_schedule) == (3e-4, 1e-3, "constant")
     assert (config.gae_lambda, config.ent_coef, config.final_ent_coef) == (0.3, 0.01, None)
+
+
+@pytest.mark.parametrize("flags", ["--preset mujoco,tqc", "--preset mujoco --preset tqc"])
+def test_presets_combine(flags):
+    parsed = parse_train_arguments(["--algo", "sac", *flags.split()], description=None)
+    config = resolve(parsed.config_class, parsed.settings, parsed.preset)
+    assert (config.learning_starts, config.dropped_quantiles) == (10_000, 2)

@@ -219,3 +219,13 @@ def test_her_without_compute_terminated_is_refused_only_where_the_goal_ends_the_
     assert list(Path("run/checkpoints").iterdir())
     batch = sample(filled(lambda: WithoutEnds(50.0), her=True))
     np.testing.assert_array_equal(batch.terminated, goals(batch)[0] % 100 == 2)
+
+
+def test_a_users_replay_can_relabel_a_batch_in_place():
+    replay = filled(Line, her=True).replay
+    hindsight, replay.hindsight = replay.hindsight, None
+    batch = replay.sample(4, np.random.default_rng(0))
+    achieved = batch.next_observations["achieved_goal"]
+    hindsight.relabel(batch, np.array([1]), achieved[1:2], np.array([{}]))
+    assert list(batch.rewards) == [-1, 0, -1, -1] and list(batch.terminated) == [False, True, False, False]
+    assert list(goals(batch)[1]) == [-5, achieved[1, 0], -5, -5]

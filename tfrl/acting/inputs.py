@@ -89,6 +89,8 @@ class InputReader:
     ) -> Nested:
         """The observation as `tfrl.Trials` would give it, but without what is zero at a trial's start."""
         given = {key: value for key, value in previous.items() if value is not None}
+        if "episode_start" in given:
+            raise UsageError("There is no episode_start. Pass state=None at the start of an episode.")
         if unknown := given.keys() - (PREVIOUS_KEYS if self._is_trial else ()):
             raise UsageError(
                 f"This policy takes no {', '.join(sorted(unknown))}. Only one trained on trials has previous_* inputs."
@@ -108,7 +110,10 @@ class InputReader:
             return np.zeros((observations.rows, size), np.float32)
         if not size:
             raise UsageError("This policy has no memory, so its state must be None.")
-        array = np.atleast_2d(np.asarray(state, np.float32))
+        try:
+            array = np.atleast_2d(np.asarray(state, np.float32))
+        except (TypeError, ValueError):
+            raise UsageError("The state must be the second result of predict, or None at the start.") from None
         if not np.isfinite(array).all():
             raise UsageError("The state holds NaN or infinity.")
         if array.shape != (observations.rows, size):

@@ -3,8 +3,10 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from tfrl.algorithms.off_policy import OffPolicyTrainer
+from tfrl.common.errors import UsageError
 from tfrl.config.off_policy import DQNConfig
 from tfrl.data.batches import Transitions
+from tfrl.envs.task import Task
 from tfrl.models.off_policy_heads import GreedyHead
 from tfrl.models.value_heads import Values
 
@@ -23,6 +25,11 @@ class DQN(OffPolicyTrainer):
     Config: TypeAlias = DQNConfig
     Head = GreedyHead
     has_target_policy = False
+
+    def prepare_training(self, task: Task) -> None:
+        super().prepare_training(task)
+        if self.config.munchausen and type(self).critic_target is not DQN.critic_target:
+            raise UsageError("Your critic_target could ignore munchausen. Override munchausen_target instead.")
 
     def critic_target(self, batch: Transitions) -> Values:
         """r + γ Q′(s′, a′), where a′ is the legal action with the largest Q by the critic, not by its target."""

@@ -1,7 +1,8 @@
 """Refusing an off-policy hook that would silently ignore an option, as one written before that option may."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+import inspect
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import tensorflow as tf
 
@@ -10,7 +11,7 @@ from tfrl.common.types import Metrics
 from tfrl.config.off_policy import OffPolicyConfig
 from tfrl.data.batches import Transitions
 from tfrl.learning.hook_errors import evaluate_loss, explain_trace_errors
-from tfrl.models.value_heads import Values
+from tfrl.models.value_heads import ValueHead, Values
 from tfrl.ops.distributions import ValueDistribution
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ def refuse_options_of_update(config: OffPolicyConfig) -> None:
         "n_step": config.n_step > 1,
         "prioritized_replay": config.prioritized_replay,
         "value_head": config.value_head != "scalar",
+        "pessimism": config.pessimism != 1,
         "scale_returns": config.scale_returns,
         "sequence_model": config.has_memory,
     }
@@ -48,16 +50,36 @@ def refuse_options_of_update(config: OffPolicyConfig) -> None:
         )
 
 
-def checked_target(hook: Callable[[Transitions], Values], batch: Transitions, config: OffPolicyConfig) -> Values:
+def check_overrides(trainer_class: type, config: OffPolicyConfig) -> None:
+    """Refuse what shows in a user's subclass before any hook runs."""
+    own_classes = [each for each in trainer_class.__mro__ if each.__module__.partition(".")[0] != "tfrl"]
+    hooks = [(name, hook) for each in own_classes for name, hook in vars(each).items()]
+    for name, hook in hooks:
+        if name == "q_values" and config.value_head != "scalar":
+            raise UsageError("Targets that are distributions would ignore your q_values. Override next_values instead.")
+        if name in ("critic_target", "critic_loss") and config.n_step > 1 and inspect.isfunction(hook):
+            names = hook.__code__.co_names
+            if "gamma" in names and "discounts" not in names:
+                raise UsageError(f"{name} would ignore n_step. Use batch.discounts in place of gamma.")
+
+
+def checked_target(
+    hook: Callable[[Transitions], Values], batch: Transitions, config: OffPolicyConfig, head: ValueHead
+) -> Values:
     """What `critic_target` returns."""
-    needs = {}
+    needs = []
     if config.n_step > 1:
-        needs[
+        message = (
             "critic_target would ignore n_step. Return self.td_target(batch, next_values), or use batch.discounts in "
             "place of gamma, with no stop_gradient around it."
-        ] = [batch.discounts]
+        )
+        needs.append(_Need([batch.discounts], message))
+    combinations = head.combinations
     with explain_trace_errors("critic_target"):
         targets = _depending_on(needs, lambda: hook(batch), _mean_of)
+    if head.combinations == combinations and (config.dropped_quantiles is not None or config.pessimism != 1):
+        option = "pessimism" if config.dropped_quantiles is None else "dropped_quantiles"
+        raise UsageError(f"critic_target would ignore {option}. Bootstrap from self.next_values(batch, actions).")
     shape = targets.atoms.shape[:-1] if isinstance(targets, ValueDistribution) else getattr(targets, "shape", None)
     if shape != batch.rewards.shape:
         raise UsageError(
@@ -69,38 +91,44 @@ def checked_target(hook: Callable[[Transitions], Values], batch: Transitions, co
 
 def checked_loss(name: str, hook: Loss, batch: Transitions, config: OffPolicyConfig) -> tuple[tf.Tensor, Metrics]:
     """What the hook of this `name` returns."""
-    needs = {}
+    needs = []
     if config.has_weights:
         option = "prioritized_replay" if config.prioritized_replay else "sequence_model"
-        needs[f"{name} would ignore the weights of {option}. Average it with batch.mean(...)."] = [batch.weights]
+        message = f"{name} would ignore the weights of {option}. Average it with batch.mean(...)."
+        needs.append(_Need([batch.weights], message))
     if name == "critic_loss" and config.value_head != "scalar":
-        distribution = batch.target_distribution
-        needs[
+        message = (
             "critic_loss would ignore value_head. Set value_head=scalar, extend super().critic_loss(batch), or use "
             "self.critic.value_head.loss(self.critic_outputs(batch), batch.target_distribution)."
-        ] = [batch.targets if distribution is None else distribution.atoms]
+        )
+        distribution = batch.target_distribution
+        needs.append(_Need([batch.targets if distribution is None else distribution.atoms], message))
     elif name == "critic_loss" and config.n_step > 1:
-        needs["critic_loss would ignore n_step. Compute it from batch.targets, with no stop_gradient around them."] = [
-            batch.targets,
-            batch.discounts,
-        ]
+        message = "critic_loss would ignore n_step. Compute it from batch.targets, with no stop_gradient around them."
+        needs.append(_Need([batch.targets, batch.discounts], message))
     return _depending_on(needs, lambda: evaluate_loss(name, lambda: hook(batch)), lambda result: result[0])
 
 
-def _depending_on(
-    needs: Mapping[str, Sequence[tf.Tensor]], function: Callable[[], T], tensor_of: Callable[[T], object]
-) -> T:
-    """Call `function`. Each message of `needs` is raised unless the result has a gradient in one of its tensors."""
+class _Need(NamedTuple):
+    """A result must have a gradient in one of the `tensors`, or else the `message` is raised."""
+
+    tensors: list[tf.Tensor]
+    message: str
+
+
+def _depending_on(needs: Sequence[_Need], function: Callable[[], T], tensor_of: Callable[[T], object]) -> T:
+    """Call `function`, and check the `needs` of its result."""
     if not needs:
         return function()
+    sources = [need.tensors for need in needs]
     with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(list(needs.values()))
+        tape.watch(sources)
         result = function()
         tensor = tensor_of(result)
     if tf.is_tensor(tensor):
-        for message, gradients in tape.gradient(tensor, dict(needs)).items():
+        for need, gradients in zip(needs, tape.gradient(tensor, sources), strict=True):
             if all(gradient is None for gradient in gradients):
-                raise UsageError(message)
+                raise UsageError(need.message)
     return result
 
 

@@ -17,7 +17,13 @@ from tfrl.acting.noise import make_action_noise
 from tfrl.acting.parameter_noise import ADAPT_EVERY, ParameterNoise
 from tfrl.algorithms.actor_critic import ActorCritic
 from tfrl.algorithms.anchor import Anchor, Pull
-from tfrl.algorithms.hook_checks import check_processed, checked_loss, checked_target, refuse_options_of_update
+from tfrl.algorithms.hook_checks import (
+    check_overrides,
+    check_processed,
+    checked_loss,
+    checked_target,
+    refuse_options_of_update,
+)
 from tfrl.common.errors import UsageError
 from tfrl.common.messages import notice
 from tfrl.common.stateful import Scope
@@ -39,7 +45,7 @@ from tfrl.models import heads
 from tfrl.models.factory import NetworkFactory
 from tfrl.models.networks import Network, Policy, QFunction
 from tfrl.models.off_policy_heads import GreedyHead, OffPolicyHead, deterministic_head
-from tfrl.models.return_scale import ReturnScale
+from tfrl.models.return_scale import SUPPORT, ReturnScale
 from tfrl.models.value_heads import Values, make_value_head
 from tfrl.models.windows import Windows
 from tfrl.ops.distributions import ValueDistribution
@@ -102,8 +108,11 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
 
     def next_values(self, batch: Transitions, actions: tf.Tensor) -> Values:
         """The targets' combined value of the next observations with these `actions`: by default, that of the least."""
+        value_head = self.critic.value_head
+        if self.config.value_head == "scalar":
+            return value_head.combine_means(self.q_values(batch.next_observations, actions, target=True))
         outputs = [critic.raw_outputs(batch.next_observations, actions) for critic in self.target_critics]
-        return self.critic.value_head.combine(tf.stack(outputs))
+        return value_head.combine(tf.stack(outputs))
 
     def critic_outputs(self, batch: Transitions) -> tf.Tensor:
         """What `critic_loss` trains: each critic's raw outputs for the batch, `[critic, batch, ...]`."""
@@ -186,6 +195,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
                 "An off-policy Head must be like tfrl.BoxHead, tfrl.SquashedGaussianHead or tfrl.GreedyHead."
             )
         config = self.config
+        check_overrides(type(self), config)
         popart = ReturnScale() if config.scale_returns else self._make_popart()
         self._pessimism = None
         if config.pessimism != 1:
@@ -416,10 +426,12 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
                 values = tf.clip_by_value(values, *config.target_range)
             return values
 
-        targets = checked_target(self.critic_target, batch, config)
+        targets = checked_target(self.critic_target, batch, config, self.critic.value_head)
         distribution = targets.map(clipped) if isinstance(targets, ValueDistribution) else None
         means = clipped(targets) if distribution is None else distribution.mean()
         self.record(self._value_metrics("target", means, batch))
+        if config.value_head == "categorical":
+            self.record({"clipped_targets": batch.mean(tf.abs(self.popart.normalize(means)) > SUPPORT)})
         return tf.stop_gradient(means), distribution
 
     def _note_terminations(self, terminated: np.ndarray) -> None:

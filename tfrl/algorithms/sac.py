@@ -63,7 +63,7 @@ class SAC(OffPolicyTrainer):
         return loss, {"entropy": entropy, "temperature": self.temperature()}
 
     def policy_objective(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
-        """One optimizer steps on both losses. They get the same noise, so XLA computes the sample once."""
+        """One optimizer steps on both losses. They get the same noise, so XLA can share what they both compute."""
         same_batch = batch._replace(random=copy.copy(batch.random))
         policy_loss, metrics = super().policy_objective(batch)
         temperature_loss, temperature_metrics = checked_loss(

@@ -10,7 +10,7 @@ from tfrl.config.algorithms import ALGORITHMS
 from tfrl.config.base import Config
 from tfrl.config.fields import Setting, canonical, settings_of
 from tfrl.config.habits import KEYWORDS
-from tfrl.config.presets import PRESETS
+from tfrl.config.presets import AS_PRESETS, PRESETS
 from tfrl.config.resolve import unknown_setting
 from tfrl.config.toml_file import read_config_file
 from tfrl.loading import find_trainer_class
@@ -20,7 +20,9 @@ _NAMES = Setting("callbacks", tuple[str, ...], optional=False, default=())
 
 def add_algorithm_arguments(parser: Parser) -> None:
     parser.add_argument("--algo", metavar="NAME", help=f"{', '.join(ALGORITHMS)}, or module:Class.")
-    parser.add_argument("--preset", metavar="NAME", help=f"A recipe of settings: {', '.join(PRESETS)}.")
+    parser.add_argument(
+        "--preset", metavar="NAME", action=_JoinNames, help=f"A recipe of settings, or several: {', '.join(PRESETS)}."
+    )
     parser.add_argument("--config", metavar="FILE", help="A TOML file of settings.")
     parser.add_argument(
         "--callbacks", metavar="NAME", nargs="+", help="Each is the module:name of a tfrl.Callback, or of its class."
@@ -67,6 +69,8 @@ def _parse_setting_flags(
 def _checked_algorithm(name: str) -> str:
     if ":" in name:
         return name
+    if algo := AS_PRESETS.get(canonical(name)):
+        raise UsageError(f"{name} is a preset. Use --algo {algo} --preset {canonical(name)}.")
     if canonical(name) not in ALGORITHMS:
         raise UsageError(f"There is no algorithm {name!r}.{suggestion(name, ALGORITHMS)}")
     return canonical(name)
@@ -79,3 +83,13 @@ def _config_class(algo: str | None) -> type[Config]:
         return ALGORITHMS[algo]
     start_tensorflow_quietly()
     return find_trainer_class(algo).Config
+
+
+class _JoinNames(argparse.Action):
+    """A flag that is given again adds to its earlier value, after a comma."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, options: argparse.Namespace, name: object, flag: str | None = None
+    ) -> None:
+        earlier = getattr(options, self.dest, None)
+        setattr(options, self.dest, f"{earlier},{name}" if earlier else name)

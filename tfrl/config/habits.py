@@ -6,7 +6,7 @@ POLICY_ARGUMENT = (
 )
 #: For each of its keywords that tfrl lacks.
 KEYWORDS = {
-    "n_steps": "Use rollout_steps, or train_freq for an off-policy algorithm.",
+    "n_steps": "Use rollout_steps or, for the n-step returns of an off-policy algorithm, n_step.",
     "n_envs": "Use num_envs.",
     "n_epochs": "Use update_epochs for the policy, and critic_epochs for the critic.",
     "n_critic_updates": "Use critic_epochs.",
@@ -23,6 +23,7 @@ KEYWORDS = {
     "target_policy_noise": "Use target_noise.",
     "replay_buffer_class": "Use replay_buffer, or her=True for hindsight.",
     "n_eval_episodes": "Use eval_episodes.",
+    "top_quantiles_to_drop_per_net": "Use dropped_quantiles, or the preset tqc.",
     "eval_freq": "Use eval_every.",
 }
 #: For each of its models' attributes that a trainer lacks.

@@ -69,7 +69,7 @@ class OffPolicyConfig(CriticConfig):
     importance_exponent: float = setting(
         0.4, "How far importance weights undo the priorities at first. It rises to 1.", low=0, high=1, needs=PRIORITIES
     )
-    tau: float = setting(0.005, "How far targets move toward their networks.", above=0, high=1)
+    tau: float = setting(0.005, "How far targets move toward their networks. With memory: twice this.", above=0, high=1)
     target_update: Literal["step", "round"] = setting("step", "Move targets with each policy update, or once a round.")
     policy_delay: int = setting(
         1, "Critic updates for each update of the policy and the targets.", low=1, high=MAX_REPEATS
@@ -172,7 +172,8 @@ class OffPolicyConfig(CriticConfig):
             defaults["scale_returns"] = True
         if settings.get("sequence_model") is not None:
             defaults["batch_size"] = USUAL_WINDOWS * settings.get("sequence_length", cls.sequence_length)
-            defaults["tau"] = 2 * cls.tau  # for half as many updates
+            if settings.get("gradient_steps") is None:
+                defaults["tau"] = 2 * cls.tau  # for half as many updates
         return defaults
 
     @property
@@ -309,7 +310,9 @@ class XQCConfig(SACConfig):
     weight_norm: bool = setting(True, "Keep each unit's incoming weights at norm 1.", needs=BUILT_IN_NETWORK)
     popart: bool = setting(False, needs=unused("XQC's critics have the scale of scale_returns"))
     output_init: float | None = setting(None, needs=Needs("weight_norm=False", lambda config: not config.weight_norm))
-    sequence_model: object = setting(None, needs=unused("batch statistics do not suit windows of steps, so use sac"))
+    sequence_model: object = setting(
+        None, needs=unused("XQC's batch statistics do not suit windows of steps, so use sac")
+    )
 
     def check(self) -> None:
         super().check()

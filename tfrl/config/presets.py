@@ -107,8 +107,17 @@ PRESETS: dict[str, dict[type, dict[str, Any]]] = {
 }  # fmt: skip
 
 
-def preset_values(name: str, config_class: type, given: Mapping[str, object]) -> dict[str, Any]:
-    """The settings of a preset for one algorithm, given the user's own."""
+#: Algorithms that are presets of others here.
+AS_PRESETS = {"tqc": "sac", "rainbow": "dqn"}
+
+
+def preset_values(names: str, config_class: type, given: Mapping[str, object]) -> dict[str, Any]:
+    """The settings of presets such as `mujoco,tqc` for one algorithm, given the user's own. Later ones override."""
+    recipes = [_values_of(name, config_class, given) for name in names.split(",")]
+    return {setting: value for recipe in recipes for setting, value in recipe.items()}
+
+
+def _values_of(name: str, config_class: type, given: Mapping[str, object]) -> dict[str, Any]:
     key = str(name).strip().lower().replace("_", "-")
     if key not in PRESETS:
         raise UsageError(f"There is no preset {name!r}.{suggestion(key, PRESETS)}")
@@ -116,6 +125,8 @@ def preset_values(name: str, config_class: type, given: Mapping[str, object]) ->
     if not parts:
         suited = [other for other, recipe in PRESETS.items() if issubclass(config_class, tuple(recipe))]
         advice = f"Its presets are {', '.join(suited)}." if suited else "It has no presets."
+        if key in AS_PRESETS:
+            advice = f"It is for {AS_PRESETS[key]}. {advice}"
         raise UsageError(f"The preset {key} has no values for this algorithm. {advice}")
     values = {setting: value for part in parts for setting, value in part.items()}
     with_her = values.pop("with_her", {})

@@ -32,6 +32,8 @@ def resolve(
 ) -> ConfigT:
     """The config for the user's settings, over any `inherited` from `init_from`, over a preset's, over the defaults."""
     _check_config_class(config_class)
+    if not isinstance(preset, str | Mapping | None):
+        raise UsageError(f'preset must be a name, or several as in "mujoco,tqc", not {preset!r}.')
     given = read_settings(config_class, given)
     values: dict[str, Any] = (
         preset_values(preset, config_class, given) if isinstance(preset, str) else {**(preset or {})}

@@ -89,11 +89,12 @@ class Hindsight:
             ends[ended] |= ~self._goal_ends_episode(_rows(achieved, ended), original_goals, infos[ended])
         return rewards, ends
 
-    def rewards_of_success(self, rollout: Rollout) -> np.ndarray:
-        """What the valid steps would have paid if their goal had been what they achieved."""
-        achieved = _rows(rollout.next_observations["achieved_goal"], rollout.mask)
-        infos = as_dicts(select(rollout.infos or {}, rollout.mask), int(rollout.mask.sum()))
-        return self._compute_reward(achieved, achieved, infos)
+    def outcomes_of_success(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
+        """The `outcomes` of the valid steps, if their goal had been what they achieved."""
+        next_observations = _rows(rollout.next_observations, rollout.mask)
+        terminated = rollout.terminated[rollout.mask]
+        infos = as_dicts(select(rollout.infos or {}, rollout.mask), len(terminated))
+        return self.outcomes(next_observations, terminated, next_observations["achieved_goal"], infos)
 
     def check(self, rollout: Rollout) -> None:
         """Refuse an environment whose own rewards and ends are not those that relabelling computes."""

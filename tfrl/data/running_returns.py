@@ -64,7 +64,8 @@ class RunningReturns:
             sizes[is_cut] /= 1 - self._gamma ** (rollout.episode_steps[is_cut] + 1)
         largest = sizes[rollout.mask].max(initial=0.0)
         if self._hindsight is not None:  # relabelled steps can earn what no real episode has yet
-            rewards = np.concatenate([rollout.rewards[rollout.mask], self._hindsight.rewards_of_success(rollout)])
             horizon = 1 / (1 - self._gamma) if self._gamma < 1 else self._task.wait_limit
-            largest = max(largest, np.abs(rewards).max(initial=0.0) * horizon)
+            real_outcomes = (rollout.rewards[rollout.mask], rollout.terminated[rollout.mask])
+            for rewards, terminated in (real_outcomes, self._hindsight.outcomes_of_success(rollout)):
+                largest = (np.abs(rewards) * np.where(terminated, 1.0, horizon)).max(initial=largest)
         return float(largest)

@@ -28,6 +28,8 @@ class ValueHead:
 
     def __init__(self, popart: PopArt | None = None, pessimism: tf.Variable | None = None) -> None:
         self._pessimism = pessimism
+        #: How often critics have been combined, which shows whether a user's target follows the settings for that.
+        self.combinations = 0
         self._popart = PopArt(enabled=False, rate=0.0, clip=None) if popart is None else popart
 
     def normalized_mean(self, outputs: tf.Tensor) -> tf.Tensor:
@@ -48,11 +50,13 @@ class ValueHead:
 
     def combine(self, outputs: tf.Tensor) -> Values:
         """What a target bootstraps from, given each critic's outputs `[critic, batch, ...]`."""
+        self.combinations += 1
         shares = self._shares(self.normalized_mean(outputs))
         return self.mixture(tf.stack(tf.unstack(outputs), 1), tf.transpose(shares))
 
     def combine_means(self, means: tf.Tensor) -> tf.Tensor:
         """What a policy should maximise, given each critic's mean `[critic, batch]`."""
+        self.combinations += 1
         return tf.reduce_min(means, 0) if self._pessimism is None else tf.reduce_sum(self._shares(means) * means, 0)
 
     def _shares(self, means: tf.Tensor) -> tf.Tensor:
@@ -144,6 +148,7 @@ class QuantileValueHead(_DistributionalHead):
     def combine(self, outputs: tf.Tensor) -> ValueDistribution:
         if self._dropped is None:
             return super().combine(outputs)
+        self.combinations += 1
         pooled = self._popart.denormalize(tf.concat(tf.unstack(outputs), -1))
         return without_largest(pooled, self._dropped * outputs.shape[0])
 

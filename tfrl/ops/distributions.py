@@ -1,6 +1,7 @@
 """Distributions of returns, and the losses that fit a critic to one."""
 
 from collections.abc import Callable
+from typing import NoReturn
 
 import tensorflow as tf
 
@@ -8,7 +9,7 @@ import tensorflow as tf
 class ValueDistribution(tf.experimental.ExtensionType):
     """For each sample, a return that is one of the `atoms` with its probability. Both are `[batch, n]`.
 
-    Adding or subtracting a number, or a tensor of `[batch]`, moves all atoms of a sample.
+    +, − and × with a number, or with a tensor of `[batch]`, change all atoms of a sample.
     """
 
     atoms: tf.Tensor
@@ -27,6 +28,19 @@ class ValueDistribution(tf.experimental.ExtensionType):
 
     def __sub__(self, shift: tf.Tensor | float) -> "ValueDistribution":
         return self + -shift
+
+    def __mul__(self, factor: tf.Tensor | float) -> "ValueDistribution":
+        return self.map(lambda atoms: atoms * tf.expand_dims(tf.cast(factor, tf.float32), -1))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __tf_tensor__(self, dtype: object = None, name: object = None) -> NoReturn:
+        # A TypeError makes `tensor + distribution` try `__radd__`.
+        raise TypeError(
+            "With this value_head, values are a tfrl.ValueDistribution. Change its atoms with .map(function), "
+            "take its .mean(), or set value_head=scalar."
+        )
 
 
 def project(distribution: ValueDistribution, limit: float, count: int) -> tf.Tensor:
