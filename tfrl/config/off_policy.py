@@ -135,7 +135,7 @@ class OffPolicyConfig(CriticConfig):
         8, "Steps before a window that only refresh its stored memory.", low=0, high=MAX_SPAN, needs=MEMORY
     )
     memory_lr_fraction: float = setting(
-        0.3, "The memory's learning rate, as a share of the rest of its network's.", low=0, high=1, needs=MEMORY
+        1.0, "The memory's learning rate, as a share of the rest of its network's.", low=0, high=1, needs=MEMORY
     )
 
     action_noise: object = setting(

@@ -108,7 +108,7 @@ class Cloning:
 
     def _loss(self, batch: _Minibatches) -> tf.Tensor:
         policy = self._policy
-        sequences = len(batch.mask)
+        sequences = batch.mask.shape[0]
         action_masks = None if batch.action_masks is None else _flat(batch.action_masks)
         losses = policy.head.cloning_loss(self._outputs(batch), list(map(_flat, batch.actions)), action_masks)
         # Dividing by the usual size of a minibatch lets a long episode count for more than a short one.

@@ -43,7 +43,7 @@ OPT_IN_SETTINGS: dict[str, Json] = {
     "repeat_trial_seed": True,
     "sequence_length": 32,
     "burn_in": 8,
-    "memory_lr_fraction": 0.3,
+    "memory_lr_fraction": 1.0,
 }
 #: Settings that older runs lack, with the values under which they behave as they did.
 LATER_SETTINGS: dict[str, Json] = OPT_IN_SETTINGS | {
