@@ -195,7 +195,7 @@ def on_shared_grid(curves: list[Curve], smooth: int) -> tuple[np.ndarray, np.nda
 
 def _differing_settings(runs: list[LoggedRun]) -> set[str]:
     names = {name for run in runs for name in run.settings}
-    return {name for name in names if len({json.dumps(run.settings.get(name)) for run in runs}) > 1}
+    return {name for name in names if any(run.settings.get(name) != runs[0].settings.get(name) for run in runs)}
 
 
 def _as_text(value: Json) -> str:
