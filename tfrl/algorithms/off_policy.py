@@ -373,7 +373,7 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
             ops.repeat(updates, one_update)
 
     def _memory_slowed(self, variables: list[Variable]) -> contextlib.AbstractContextManager[None]:
-        """A small change in a memory's weights grows over its steps, so it learns slowly (Luo et al., 2024)."""
+        """A small change in a memory's weights grows over its steps, so it can be slowed (Luo et al., 2024)."""
         memories = [network.torso.memory for network in (self.policy, *self.critics) if network.torso.memory]
         memory_ids = {id(weight) for memory in memories for weight in memory.trainable_weights}
         return slowed([each for each in variables if id(each) in memory_ids], self.config.memory_lr_fraction)

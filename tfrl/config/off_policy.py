@@ -14,6 +14,7 @@ BUILT_IN_CRITIC = Needs("the built-in critic", lambda config: config.critic is N
 HER = Needs("her", lambda config: config.her)
 PRIORITIES = Needs("prioritized_replay", lambda config: config.prioritized_replay)
 MUNCHAUSEN = Needs("munchausen", lambda config: config.munchausen)
+QUANTILES = Needs("value_head=quantile", lambda config: config.value_head == "quantile")
 ValueHeadName = Literal["scalar", "categorical", "quantile"]
 #: With memory, a minibatch has this many windows unless `batch_size` is given.
 USUAL_WINDOWS = 8
@@ -87,14 +88,14 @@ class OffPolicyConfig(CriticConfig):
         "The quantiles of each critic.",
         low=2,
         high=MAX_WIDTH,
-        needs=Needs("value_head=quantile", lambda config: config.value_head == "quantile"),
+        needs=QUANTILES,
     )
     dropped_quantiles: int | None = setting(
         None,
         "Pool the critics' quantiles in a target, and drop this many of the largest for each critic. "
         "Unset: follow pessimism.",
         low=0,
-        needs=Needs("value_head=quantile", lambda config: config.value_head == "quantile"),
+        needs=QUANTILES,
     )
     pessimism: float | None = setting(
         1.0,
