@@ -133,9 +133,10 @@ def test_the_replay_gives_single_uniform_steps_to_a_users_own_call():
     assert trainer.critic_target(batch).shape == (50,)
 
 
-def test_targets_follow_a_subclasss_q_values():
-    history = iterate(small(OwnValues, lambda: Counter(timeout=True, reward=1.0), gamma=0.5))
-    assert history["train/mean_target"] == [pytest.approx(6)]
+def test_targets_and_q_value_follow_a_subclasss_q_values():
+    trainer = small(OwnValues, lambda: Counter(timeout=True, reward=1.0), gamma=0.5)
+    assert iterate(trainer)["train/mean_target"] == [pytest.approx(6)]
+    assert trainer.q_value([0.0], [0.0]) == 10
 
 
 def test_munchausen_refuses_a_target_that_could_leave_it_out():

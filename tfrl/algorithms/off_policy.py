@@ -298,9 +298,12 @@ class OffPolicyTrainer(ActorCritic[Transitions]):
         def q_value(inputs: Tensors) -> Tensors:
             observations = agent.observation_in(inputs)
             actions = self.policy.head.from_environment([inputs[part.name] for part in agent.actions.parts])
-            state = inputs.get("state")
-            values = [critic(observations, actions, state=critic.own_state(state)) for critic in self.critics]
-            return {"q_value": self.popart.denormalize(tf.reduce_min(values, 0)) / self.config.reward_scale}
+            if self.config.has_memory:
+                outputs = [each(observations, actions, state=each.own_state(inputs["state"])) for each in self.critics]
+                values = self.popart.denormalize(tf.stack(outputs))
+            else:
+                values = self.q_values(observations, actions)
+            return {"q_value": tf.reduce_min(values, 0) / self.config.reward_scale}
 
         specs = agent.input_specs(with_mask=False) | agent.action_specs()
         return {"q_value": Signature(q_value, specs, [*self.critics, self.popart])}
