@@ -191,7 +191,7 @@ class NormalizedNetwork:
 
 def test_an_xqc_update_matches_numpy():
     trainer, batch, (policy, *critics), after = one_update(
-        tfrl.XQC, critic_sizes=(4,), atoms=7, policy_delay=1, pessimism=1, initial_temperature=0.1
+        tfrl.XQC, critic_sizes=(4,), atoms=7, n_step=1, policy_delay=1, pessimism=1, initial_temperature=0.1
     )
     scale = float(trainer.popart.std)
     actor = NormalizedNetwork(3, 2)

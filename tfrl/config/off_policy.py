@@ -301,10 +301,11 @@ class XQCConfig(SACConfig):
     scale_returns: bool = True
     initial_temperature: float = 0.01
     atoms: int = 51
+    n_step: int = 2
     pessimism: float | None = None
     policy_delay: int = 2
     tau: float = 0.04
-    learning_rate: float = 2e-3
+    learning_rate: float = 1.5e-3
     lr_schedule: Literal["constant", "linear", "cosine"] = "linear"
     final_lr_fraction: float = 0.05
     batch_norm: bool = setting(True, "Put BatchNorm before each hidden activation.", needs=BUILT_IN_NETWORK)

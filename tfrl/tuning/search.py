@@ -41,7 +41,7 @@ _USUAL: dict[type, dict[str, object]] = {
     OffPolicyConfig: {"batch_size": [64, 128, 256], "tau": _log_range(0.002, 0.05)},
     DDPGConfig: {"action_noise_scale": [0.05, 0.1, 0.2, 0.4]},
     SACConfig: {"initial_temperature": [0.02, 0.2, 1.0]},
-    XQCConfig: {"initial_temperature": [0.003, 0.01, 0.03], "n_step": [1, 3]},
+    XQCConfig: {"initial_temperature": [0.003, 0.01, 0.03], "n_step": [1, 2, 3]},
     DQNConfig: {"final_epsilon": [0.01, 0.05, 0.1], "epsilon_fraction": [0.05, 0.2, 0.5]},
     IQLConfig: {"expectile": [0.6, 0.7, 0.8, 0.9], "advantage_weight": _log_range(0.5, 10)},
 }
