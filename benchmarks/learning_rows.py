@@ -60,19 +60,39 @@ ROWS["hopper-ppo-envpool"] = ROWS["hopper-ppo"]._replace(settings={"preset": "mu
 for algo in ("td3", "sac"):
     ROWS[f"halfcheetah-{algo}"] = Row(algo, "HalfCheetah-v5", 200_000, 5500, {"preset": "mujoco"}, episodes=20)
 
-#: For each task, XQC's target at 100k steps.
-FEW_STEPS = {"HalfCheetah": 7500, "Hopper": 2200, "Walker2d": 2800, "Ant": 2200, "Humanoid": 1800}
+
+class FewSteps(NamedTuple):
+    """XQC's target on a task at 100k steps, and the published returns on its v4."""
+
+    target: int
+    published_sac: int
+    best_published: int
+    best_published_at_300k: int
+
+
+FEW_STEPS = {
+    "HalfCheetah": FewSteps(7500, 6156, 9815, 11481),
+    "Hopper": FewSteps(2200, 1103, 2828, 3674),
+    "Walker2d": FewSteps(2800, 690, 3914, 6050),
+    "Ant": FewSteps(2200, 747, 4176, 6200),
+    "Humanoid": FewSteps(1800, 632, 6138, 10570),
+}
 #: Ant as it was in the version of the published results.
 PUBLISHED_ANT = {"include_cfrc_ext_in_observation": False, "contact_cost_weight": 0}
 #: What is compared with XQC on the same tasks, from the same uniform steps.
-RIVALS = {"sac": ("sac", {}), "td3": ("td3", {}), "tqc": ("sac", {"preset": "tqc"})}
-for task, target in FEW_STEPS.items():
+RIVALS = {
+    "td3": ("td3", {}),
+    "sac": ("sac", {}),
+    "tqc": ("sac", {"preset": "tqc"}),
+}
+for task, few_steps in FEW_STEPS.items():
     shared = {"learning_starts": 5000, "env_workers": 0, "env_kwargs": PUBLISHED_ANT if task == "Ant" else {}}
-    row = Row("xqc", f"{task}-v5", 100_000, target, shared, episodes=20)
+    row = Row("xqc", f"{task}-v5", 100_000, few_steps.target, shared, episodes=20)
+    compared = row._replace(target=None, seeds=(0,))
     ROWS[f"{task.lower()}-xqc-100k"] = row
-    ROWS[f"{task.lower()}-xqc-300k"] = row._replace(steps=300_000, seeds=(0,))
+    ROWS[f"{task.lower()}-xqc-300k"] = compared._replace(steps=300_000)
     for name, (algo, settings) in RIVALS.items():
-        ROWS[f"{task.lower()}-{name}-100k"] = row._replace(algo=algo, target=None, settings=shared | settings)
+        ROWS[f"{task.lower()}-{name}-100k"] = compared._replace(algo=algo, settings=shared | settings)
 ROWS["pendulum-tqc"] = Row("sac", "Pendulum-v1", 30_000, -200, {"preset": "tqc"})
 ROWS["pendulum-xqc"] = Row("xqc", "Pendulum-v1", 30_000, -200)
 ROWS["cartpole-rainbow"] = Row("dqn", "CartPole-v1", 300_000, 450, {"preset": "rainbow"})

@@ -5,8 +5,8 @@ import math
 import statistics
 
 from benchmarks import results
-from benchmarks.learning_rows import PUBLISHED, ROWS
-from benchmarks.racer import RACES
+from benchmarks.learning_rows import FEW_STEPS, PUBLISHED, ROWS
+from benchmarks.racer import OPEN_RACES, RACES
 
 #: tfrl's default interval between checkpoints.
 CHECKPOINT_SECONDS = 180
@@ -129,6 +129,22 @@ def races():
     return _markdown(["Seconds", "Algorithm", "tfrl", "SB3", "SBX", "Ratio"], rows)
 
 
+def open_races():
+    """A peer that was stopped would have taken longer, so the ratio is then a lower bound."""
+    rows = []
+    for name, runs in results.read("races").items():
+        race_name, _, seed = name.partition("/")
+        if race := OPEN_RACES.get(race_name):
+            (seconds, steps), (peer_seconds, peer_steps) = runs["tfrl"], runs["sbx"]
+            was_stopped = peer_steps is None
+            peer_cell = (
+                f"stopped at {peer_seconds:,.0f}" if was_stopped else f"{peer_seconds:,.0f}, {peer_steps:,} steps"
+            )
+            ratio = f"**{'over ' if was_stopped else ''}{peer_seconds / seconds:.1f}×**"
+            rows.append([f"{race.env} to {race.goal:,}", seed, f"{seconds:,.0f}, {steps:,} steps", peer_cell, ratio])
+    return _markdown(["Seconds", "Seed", "tfrl's XQC", "SBX's SAC", "Ratio"], rows)
+
+
 def by_seed(name, key):
     """The `score`, the `seconds` or the `curve` of each seed of a learning row."""
     runs = results.read("learning")
@@ -168,6 +184,34 @@ def learning(names=None):
     return _markdown(["Row", "Steps", "Seeds", "Median", "Target", "Met", "Published"], map(cells, names))
 
 
+def _on_each_task(title, suffix):
+    """A row of the median return on each task of `FEW_STEPS`, and the mean minutes of a run."""
+    names = [f"{task.lower()}-{suffix}" for task in FEW_STEPS]
+    minutes = statistics.fmean(seconds for name in names for seconds in by_seed(name, "seconds")) / 60
+    return [title, *(_score_text(statistics.median(by_seed(name, "score"))) for name in names), f"{minutes:.1f}"]
+
+
+def _published_row(title, field):
+    return [title, *(f"{getattr(each, field):,}" for each in FEW_STEPS.values()), ""]
+
+
+def few_steps():
+    rows = [
+        _on_each_task("`td3`", "td3-100k"),
+        _on_each_task("`sac`", "sac-100k"),
+        _on_each_task("`sac`, preset `tqc`", "tqc-100k"),
+        _on_each_task("`xqc`", "xqc-100k"),
+        _published_row("Published: SAC", "published_sac"),
+        _published_row("Published: the best", "best_published"),
+    ]
+    return _markdown(["Return after 100k steps", *FEW_STEPS, "Minutes a run"], rows)
+
+
+def more_steps():
+    rows = [_on_each_task("`xqc`", "xqc-300k"), _published_row("Published: the best", "best_published_at_300k")]
+    return _markdown(["Return after 300k steps", *FEW_STEPS, "Minutes a run"], rows)
+
+
 def cost():
     measured = results.read("scaling")
     rows = []
@@ -199,6 +243,11 @@ def memory():
         result = f"{large_ms:.2f} ms against {small_ms:.2f} ms: {large_ms / small_ms:.2f}×"
         return [f"Sampling a round from 1e6 transitions against 1e5, {task}", result, "1.5×"]
 
+    def priorities_row(name, title):
+        plain_ms, prioritized_ms = measured[name].values()
+        result = f"{prioritized_ms:.1f} ms against {plain_ms:.1f} ms: {prioritized_ms / plain_ms:.2f}×"
+        return [f"A round's updates at 1e6 steps with 3-step returns and priorities, {title}", result, "1.3×"]
+
     rows = [
         growth_row("ppo"),
         growth_row("ddpg"),
@@ -209,6 +258,8 @@ def memory():
         ],
         sampling_row("sampling", "HalfCheetah"),
         sampling_row("sampling-her", "FetchReach with HER"),
+        priorities_row("priorities-sac", "SAC on HalfCheetah"),
+        priorities_row("priorities-dqn", "DQN on CartPole"),
         [
             "Saving a replay of 1e6 HalfCheetah steps, and that as a share of the default interval",
             f"{save_seconds} s, {save_seconds / CHECKPOINT_SECONDS:.1%}",

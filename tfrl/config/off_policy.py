@@ -278,7 +278,7 @@ class SACConfig(OffPolicyConfig):
     clip_targets: bool = setting(False, needs=unused("rewards do not bound SAC's targets, so give target_range"))
     initial_temperature: float = setting(0.2, "The entropy weight at the start. With scale_returns: 0.01.", above=0)
     target_entropy: float | None = setting(
-        None, "The entropy to hold. Unset: minus the number of action values (xqc: half of that)."
+        None, "The entropy to hold. Unset: minus the number of action values (xqc: three quarters of that)."
     )
 
     @classmethod
@@ -293,7 +293,9 @@ class SACConfig(OffPolicyConfig):
 class XQCConfig(SACConfig):
     """Settings of XQC."""
 
-    entropy_per_action: ClassVar[float] = -0.5
+    entropy_per_action: ClassVar[float] = -0.75
+    #: The critics' rate as a multiple of `learning_rate`, while `critic_learning_rate` is not given.
+    critic_rate_factor: ClassVar[float] = 2.5
 
     hidden_sizes: tuple[int, ...] = (128, 128)
     critic_sizes: tuple[int, ...] | None = (128, 128, 128)
@@ -305,7 +307,7 @@ class XQCConfig(SACConfig):
     pessimism: float | None = None
     policy_delay: int = 2
     tau: float = 0.04
-    learning_rate: float = 1.5e-3
+    learning_rate: float = 1e-3
     lr_schedule: Literal["constant", "linear", "cosine"] = "linear"
     final_lr_fraction: float = 0.05
     batch_norm: bool = setting(True, "Put BatchNorm before each hidden activation.", needs=BUILT_IN_NETWORK)
@@ -315,6 +317,11 @@ class XQCConfig(SACConfig):
     sequence_model: object = setting(
         None, needs=unused("XQC's batch statistics do not suit windows of steps, so use sac")
     )
+
+    @classmethod
+    def dependent_defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        critic_rate = cls.critic_rate_factor * settings.get("learning_rate", cls.learning_rate)
+        return super().dependent_defaults(settings) | {"critic_learning_rate": critic_rate}
 
     def check(self) -> None:
         super().check()
