@@ -129,19 +129,21 @@ def races():
     return _markdown(["Seconds", "Algorithm", "tfrl", "SB3", "SBX", "Ratio"], rows)
 
 
-def open_races():
+def _open_race_row(race, seed, runs):
     """A peer that was stopped would have taken longer, so the ratio is then a lower bound."""
+    (seconds, steps), (peer_seconds, peer_steps) = runs["tfrl"], runs["sbx"]
+    ours = "never" if steps is None else f"{seconds:,.0f}, {steps:,} steps"
+    theirs = f"stopped at {peer_seconds:,.0f}" if peer_steps is None else f"{peer_seconds:,.0f}, {peer_steps:,} steps"
+    ratio = f"**{'over ' if peer_steps is None else ''}{peer_seconds / seconds:.1f}×**"
+    return [f"{race.env} to {race.goal:,}", seed, ours, theirs, "none" if steps is None else ratio]
+
+
+def open_races():
     rows = []
     for name, runs in results.read("races").items():
         race_name, _, seed = name.partition("/")
-        if race := OPEN_RACES.get(race_name):
-            (seconds, steps), (peer_seconds, peer_steps) = runs["tfrl"], runs["sbx"]
-            was_stopped = peer_steps is None
-            peer_cell = (
-                f"stopped at {peer_seconds:,.0f}" if was_stopped else f"{peer_seconds:,.0f}, {peer_steps:,} steps"
-            )
-            ratio = f"**{'over ' if was_stopped else ''}{peer_seconds / seconds:.1f}×**"
-            rows.append([f"{race.env} to {race.goal:,}", seed, f"{seconds:,.0f}, {steps:,} steps", peer_cell, ratio])
+        if race_name in OPEN_RACES:
+            rows.append(_open_race_row(OPEN_RACES[race_name], seed, runs))
     return _markdown(["Seconds", "Seed", "tfrl's XQC", "SBX's SAC", "Ratio"], rows)
 
 
@@ -238,16 +240,12 @@ def memory():
         measure = f"Memory growth of `{algo}` from {growth['steps']:,} steps to ten times that"
         return [measure, f"{late_mb - early_mb} MB", "50 MB"]
 
-    def sampling_row(name, task):
-        small_ms, large_ms = measured[name].values()
-        result = f"{large_ms:.2f} ms against {small_ms:.2f} ms: {large_ms / small_ms:.2f}×"
-        return [f"Sampling a round from 1e6 transitions against 1e5, {task}", result, "1.5×"]
+    def ratio_row(name, measure, target):
+        usual_ms, ms = measured[name].values()
+        return [measure, f"{ms:.3g} ms against {usual_ms:.3g} ms: {ms / usual_ms:.2f}×", target]
 
-    def priorities_row(name, title):
-        plain_ms, prioritized_ms = measured[name].values()
-        result = f"{prioritized_ms:.1f} ms against {plain_ms:.1f} ms: {prioritized_ms / plain_ms:.2f}×"
-        return [f"A round's updates at 1e6 steps with 3-step returns and priorities, {title}", result, "1.3×"]
-
+    sampling = "Sampling a round from 1e6 transitions against 1e5"
+    priorities = "A round's updates at 1e6 steps with 3-step returns and priorities"
     rows = [
         growth_row("ppo"),
         growth_row("ddpg"),
@@ -256,10 +254,10 @@ def memory():
             f"{images['memory']}×, {images['checkpoint']}×",
             "1.1×",
         ],
-        sampling_row("sampling", "HalfCheetah"),
-        sampling_row("sampling-her", "FetchReach with HER"),
-        priorities_row("priorities-sac", "SAC on HalfCheetah"),
-        priorities_row("priorities-dqn", "DQN on CartPole"),
+        ratio_row("sampling", f"{sampling}, HalfCheetah", "1.5×"),
+        ratio_row("sampling-her", f"{sampling}, FetchReach with HER", "1.5×"),
+        ratio_row("priorities-sac", f"{priorities}, SAC on HalfCheetah", "1.3×"),
+        ratio_row("priorities-dqn", f"{priorities}, DQN on CartPole", "1.3×"),
         [
             "Saving a replay of 1e6 HalfCheetah steps, and that as a share of the default interval",
             f"{save_seconds} s, {save_seconds / CHECKPOINT_SECONDS:.1%}",

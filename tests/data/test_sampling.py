@@ -112,7 +112,8 @@ def test_draws_follow_the_priorities_in_a_tree_of_any_depth(size):
     tree.set(slots, np.array([1.0, 0, 3, 4]))
     drawn = tree.draw(40_000, np.random.default_rng(0))
     assert set(drawn) == set(slots[[0, 2, 3]]) and tree.largest == 4
-    np.testing.assert_allclose([np.mean(drawn == slot) for slot in slots], [1 / 8, 0, 3 / 8, 4 / 8], atol=0.01)
+    for minibatch in np.split(drawn, 2):
+        np.testing.assert_allclose([np.mean(minibatch == slot) for slot in slots], [1 / 8, 0, 3 / 8, 4 / 8], atol=0.01)
 
 
 def with_priorities_of_their_rewards(replay):

@@ -88,8 +88,7 @@ class OffPolicyTrainer(QLearner):
 
     def replay_dataset(self) -> Dataset:
         """A copy of all steps in the replay. Under MPI every rank must call this."""
-        if self.inference_only:
-            raise UsageError("This trainer holds only its networks. Load it without inference_only or best.")
+        self._check_can_train()
         return self._replay_sampler.logged_steps().as_dataset(self.env_task)
 
     # What the family builds.
