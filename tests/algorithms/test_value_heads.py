@@ -195,7 +195,6 @@ def test_an_xqc_update_matches_numpy():
         critic_sizes=(4,),
         atoms=7,
         n_step=1,
-        critic_learning_rate=None,
         policy_delay=1,
         pessimism=1,
         initial_temperature=0.1,
@@ -252,7 +251,7 @@ def test_xqc_starts_with_columns_of_norm_one_and_its_rates_fall_to_their_final_f
     np.testing.assert_allclose(np.concatenate([np.linalg.norm(kernel, axis=0) for kernel in kernels]), 1, atol=1e-5)
     history = trainer.train(64)
     np.testing.assert_allclose(history["train/policy_learning_rate"][-1], 0.4, rtol=1e-5)
-    np.testing.assert_allclose(history["train/critic_learning_rate"], [2.5, 2, 1.5, 1], rtol=1e-5)
+    np.testing.assert_allclose(history["train/critic_learning_rate"], [1, 0.8, 0.6, 0.4], rtol=1e-5)
 
 
 @pytest.mark.parametrize(

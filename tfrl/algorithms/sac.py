@@ -58,7 +58,7 @@ class SAC(OffPolicyTrainer):
         entropy = batch.mean(-log_probs)
         target = self.config.target_entropy
         if target is None:
-            target = self.config.entropy_per_action * actions.shape[-1]
+            target = -actions.shape[-1]
         loss = self.log_temperature * batch.mean(tf.stop_gradient(-log_probs - target))
         return loss, {"entropy": entropy, "temperature": self.temperature()}
 

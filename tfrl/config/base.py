@@ -258,7 +258,7 @@ class CriticConfig(Config):
     critic_optimizer: object = setting(None, "The critic's optimizer. Unset: as optimizer.", names=OPTIMIZERS)
     critic_learning_rate: float | None = setting(
         None,
-        "The critic's step size. Unset: as learning_rate (xqc: 2.5 times that).",
+        "The critic's step size. Unset: as learning_rate.",
         low=0,
         needs=Needs(NAMED_OPTIMIZER.words, lambda config: isinstance(config.critic_optimizer or config.optimizer, str)),
     )

@@ -57,7 +57,7 @@ class OffPolicyConfig(CriticConfig):
     )
     gradient_steps: int | None = setting(
         None,
-        "Updates in a round. Unset: one per collected step (dqn: one per four), and half as many with memory.",
+        "Updates in a round. Unset: one per collected step (xqc: two, dqn: a quarter), or half that with memory.",
         low=1,
         high=MAX_REPEATS,
     )
@@ -271,15 +271,10 @@ class TD3Config(CDQConfig):
 class SACConfig(OffPolicyConfig):
     """Settings of SAC."""
 
-    #: The entropy to hold for each action value while `target_entropy` is unset.
-    entropy_per_action: ClassVar[float] = -1.0
-
     action_noise: object = "none"
     clip_targets: bool = setting(False, needs=unused("rewards do not bound SAC's targets, so give target_range"))
     initial_temperature: float = setting(0.2, "The entropy weight at the start. With scale_returns: 0.01.", above=0)
-    target_entropy: float | None = setting(
-        None, "The entropy to hold. Unset: minus the number of action values (xqc: three quarters of that)."
-    )
+    target_entropy: float | None = setting(None, "The entropy to hold. Unset: minus the number of action values.")
 
     @classmethod
     def dependent_defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -293,10 +288,11 @@ class SACConfig(OffPolicyConfig):
 class XQCConfig(SACConfig):
     """Settings of XQC."""
 
-    entropy_per_action: ClassVar[float] = -0.75
-    #: The critics' rate as a multiple of `learning_rate`, while `critic_learning_rate` is not given.
-    critic_rate_factor: ClassVar[float] = 2.5
+    updates_per_step: ClassVar[float] = 2.0
 
+    #: A round is then a whole number of the policy's delays, which compiles to a quicker loop.
+    train_freq: int = 48
+    batch_size: int = 64
     hidden_sizes: tuple[int, ...] = (128, 128)
     critic_sizes: tuple[int, ...] | None = (128, 128, 128)
     value_head: ValueHeadName = "categorical"
@@ -305,7 +301,7 @@ class XQCConfig(SACConfig):
     atoms: int = 51
     n_step: int = 2
     pessimism: float | None = None
-    policy_delay: int = 2
+    policy_delay: int = 3
     tau: float = 0.04
     learning_rate: float = 1e-3
     lr_schedule: Literal["constant", "linear", "cosine"] = "linear"
@@ -317,11 +313,6 @@ class XQCConfig(SACConfig):
     sequence_model: object = setting(
         None, needs=unused("XQC's batch statistics do not suit windows of steps, so use sac")
     )
-
-    @classmethod
-    def dependent_defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
-        critic_rate = cls.critic_rate_factor * settings.get("learning_rate", cls.learning_rate)
-        return super().dependent_defaults(settings) | {"critic_learning_rate": critic_rate}
 
     def check(self) -> None:
         super().check()
