@@ -79,10 +79,14 @@ FEW_STEPS = {
 }
 #: Ant as it was in the version of the published results.
 PUBLISHED_ANT = {"include_cfrc_ext_in_observation": False, "contact_cost_weight": 0}
+#: The parts of XQC that add almost nothing to an update's time.
+CHEAP_PARTS = {"n_step": 2, "pessimism": None, "lr_schedule": "linear"}
 #: What is compared with XQC on the same tasks, from the same uniform steps.
 RIVALS = {
     "td3": ("td3", {}),
+    "td3-parts": ("td3", CHEAP_PARTS),
     "sac": ("sac", {}),
+    "sac-parts": ("sac", CHEAP_PARTS),
     "tqc": ("sac", {"preset": "tqc"}),
 }
 for task, few_steps in FEW_STEPS.items():

@@ -200,7 +200,9 @@ def _published_row(title, field):
 def few_steps():
     rows = [
         _on_each_task("`td3`", "td3-100k"),
+        _on_each_task("`td3`, with XQC's cheap parts", "td3-parts-100k"),
         _on_each_task("`sac`", "sac-100k"),
+        _on_each_task("`sac`, with XQC's cheap parts", "sac-parts-100k"),
         _on_each_task("`sac`, preset `tqc`", "tqc-100k"),
         _on_each_task("`xqc`", "xqc-100k"),
         _published_row("Published: SAC", "published_sac"),
