@@ -1,10 +1,11 @@
-"""Draw the kept learning curves into docs/images/learning.png."""
+"""Draw the kept learning curves into docs/images."""
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from benchmarks import tables
+from benchmarks.learning_rows import FEW_STEPS
 from benchmarks.processes import ROOT
 
 PANELS = {
@@ -23,6 +24,9 @@ PANELS = {
     "Tabular MDP trials": ["mdp-gru", "mdp-gru-long"],
     "ViZDoom trials, from pixels": ["vizdoom-ppo"],
 }
+FEW_STEP_PANELS = {
+    f"{task}-v5": [f"{task.lower()}-{algo}-100k" for algo in ("xqc", "tqc", "sac", "td3")] for task in FEW_STEPS
+}
 
 
 def draw_row(axes, name):
@@ -30,23 +34,25 @@ def draw_row(axes, name):
     curves = [np.transpose(points) for points in tables.by_seed(name, "curve")]
     steps, _ = curves[0]
     returns = np.array([np.interp(steps, its_steps, its_returns) for its_steps, its_returns in curves])
-    (line,) = axes.plot(steps, returns.mean(0), label=name.partition("-")[2])
+    (line,) = axes.plot(steps, returns.mean(0), label=name.partition("-")[2].removesuffix("-100k"))
     axes.fill_between(steps, returns.min(0), returns.max(0), color=line.get_color(), alpha=0.2, lw=0)
 
 
-def main():
-    figure = Figure(figsize=(13, 7.5), layout="constrained")
-    for axes, (title, names) in zip(figure.subplots(3, 4).flat, PANELS.items(), strict=True):
+def draw(file_name, panels, columns):
+    rows = len(panels) // columns
+    figure = Figure(figsize=(13, 0.6 + 2.3 * rows), layout="constrained")
+    for axes, (title, names) in zip(figure.subplots(rows, columns).flat, panels.items(), strict=True):
         for name in names:
             draw_row(axes, name)
         axes.set_title(title)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(loc="lower right", fontsize="x-small", framealpha=0.7, edgecolor="none")
+        axes.legend(fontsize="x-small", framealpha=0.7, edgecolor="none")
     figure.supxlabel("Environment steps")
     figure.supylabel("Mean return in training")
-    figure.savefig(ROOT / "docs/images/learning.png", dpi=100)
+    figure.savefig(ROOT / "docs/images" / file_name, dpi=100)
 
 
 if __name__ == "__main__":
-    main()
+    draw("learning.png", PANELS, columns=4)
+    draw("few-steps.png", FEW_STEP_PANELS, columns=5)
